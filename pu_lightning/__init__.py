@@ -1,0 +1,1 @@
+"""Calibrated image classifiers from few labels and a big unlabeled pile."""

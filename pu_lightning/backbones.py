@@ -1,0 +1,60 @@
+"""timm backbones, and one of our own for small images."""
+
+import logging
+from typing import Any
+
+import timm
+from timm.models import PretrainedCfg, register_model, split_model_name_tag
+from torch import nn
+
+from pu_lightning.errors import UserError, one_line, suggest
+
+SMALL_CONVNET = "small_convnet"
+_SMALL_CONVNET_CFG = PretrainedCfg(input_size=(3, 32, 32), crop_pct=1.0, mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))
+
+
+@register_model
+def small_convnet(pretrained: bool = False, in_chans: int = 3, width: int = 32, **_: Any) -> nn.Module:
+    """Six convolutions for images of 16 to 64 px, which the stems of ImageNet networks shrink too fast."""
+    layers: list[nn.Module] = []
+    for multiple, pooled in [(1, True), (2, False), (2, True), (4, False), (4, True), (8, False)]:
+        layers.append(nn.Conv2d(in_chans, in_chans := multiple * width, kernel_size=3, padding=1, bias=False))
+        if pooled:
+            layers.append(nn.MaxPool2d(2))  # Before the norm, which then has a quarter of the work.
+        layers += [nn.BatchNorm2d(in_chans), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def backbone_config(name: str) -> PretrainedCfg:
+    """What the backbone expects of its input, and where its weights are."""
+    if name == SMALL_CONVNET:
+        return _SMALL_CONVNET_CFG
+    architecture, _ = split_model_name_tag(name)
+    if not timm.is_model(architecture):
+        raise UserError(f"timm has no backbone '{name}'. {suggest(architecture, timm.list_models())}")
+    try:
+        return timm.get_pretrained_cfg(name) or PretrainedCfg()
+    except RuntimeError as error:
+        raise UserError(f"timm has no weights '{name}'. {suggest(name, timm.list_pretrained())}") from error
+
+
+def create_backbone(name: str, image_size: int, arguments: dict[str, Any], pretrained: bool) -> nn.Module:
+    """The network up to its pooled features."""
+    config = backbone_config(name)
+    if pretrained and not config.has_weights:
+        raise UserError(f"'{name}' has no pretrained weights. Pass --model.pretrained false.")
+    size = {"img_size": image_size} if config.fixed_input_size else {}
+    logging.getLogger("timm").setLevel(logging.ERROR)
+    try:
+        return timm.create_model(name, pretrained=pretrained, **{"num_classes": 0, **size, **arguments})
+    except (TypeError, AssertionError) as error:
+        raise UserError(
+            f"Cannot build '{name}' ({one_line(error)}). Check --model.backbone_args and --data.image_size."
+        ) from error
+    except Exception as error:  # The hub's client raises many kinds.
+        if not pretrained:
+            raise
+        raise UserError(
+            f"Cannot fetch the weights of '{name}' ({one_line(error)}). "
+            "Fetch them where there is a network, or pass --model.pretrained false."
+        ) from error

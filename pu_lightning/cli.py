@@ -1,0 +1,29 @@
+"""The command line. Only the chosen command is imported, so that help comes at once."""
+
+import importlib
+import sys
+
+from pu_lightning.errors import UserError, one_line, require, suggest
+
+COMMANDS = {
+    "fit": "train on labeled and unlabeled images, or resume a run",
+    "validate": "score a run on a validation split",
+    "test": "score a run on a test split",
+    "predict": "write a run's predictions for new images to a CSV file",
+}
+
+
+def main(args: list[str]) -> int:
+    """Returns the exit status."""
+    if not args or args[0] in ("-h", "--help"):
+        print("usage: python -m pu_lightning COMMAND [--help]\n")
+        print("\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items()))
+        return 0
+    command = args[0]
+    try:
+        require(command in COMMANDS, f"There is no command '{command}'. {suggest(command, COMMANDS)}")
+        importlib.import_module(f"pu_lightning.commands.{command}").main(args[1:])
+    except (UserError, OSError) as error:
+        print(f"error: {one_line(error)}", file=sys.stderr)
+        return 1
+    return 0

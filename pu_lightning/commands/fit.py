@@ -1,0 +1,110 @@
+"""Trains, or goes on training, and writes the run directory."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from pu_lightning import ranks
+from pu_lightning.data.splits import TRAIN
+from pu_lightning.errors import UserError, require
+from pu_lightning.heads import UNLABELED
+from pu_lightning.results.printout import MAX_PRINTED_CLASSES, describe_summary
+from pu_lightning.results.summary import write_results
+from pu_lightning.storage import read_json, write_json, write_text
+from pu_lightning.terminal import is_first_rank, say, table
+from pu_lightning.training.checkpoints import Checkpoints
+from pu_lightning.training.config import Config
+from pu_lightning.training.loggers import CsvLogger, WandbLogger
+from pu_lightning.training.module import PUModule
+from pu_lightning.training.progress import Progress
+from pu_lightning.training.trainer import PUTrainer
+
+
+def main(args: list[str]) -> None:
+    with _quiet_lightning():
+        fit(Config(args))
+
+
+def fit(config: Config) -> dict[str, Any]:
+    """Returns the run's summary."""
+    run = config.run
+    run.check_is_ours()
+    if resuming := run.has_progress():
+        config.continue_run()
+    module, trainer = config.build()
+    require(
+        not resuming or run.record()["data"] == module.data.fingerprint,
+        f"The images or labels have changed since {run.path} started. Undo that, or choose another --run_dir.",
+    )
+    if run.summary.exists():
+        summary = read_json(run.summary)
+        say(f"{describe_summary(summary)}\nThis run has already finished, in {run.path}. For a new one, set --run_dir.")
+        return summary
+
+    with ExitStack() as stack:
+        if is_first_rank():
+            stack.enter_context(run.locked())
+            require(run.has_progress() == resuming, f"Another process has just used {run.path}. Run this again.")
+            run.note(data=module.data.fingerprint)
+            write_text(run.config, config.as_yaml())
+            say(_opening(config, module, trainer))
+            wandb = stack.enter_context(WandbLogger(config.wandb, run, config.as_dict()))
+            trainer.loggers = [CsvLogger(run.metrics, resuming), wandb]
+            say(f"W&B: {wandb.describe()}\n{'Resuming' if resuming else 'Starting'} in {run.path}\n")
+
+        progress = Progress(trainer.show_progress)
+        trainer.callbacks += [progress, Checkpoints(run.checkpoint, trainer.checkpoint_minutes)]
+        try:
+            trainer.fit(module, ckpt_path=run.checkpoint if resuming else None)
+        except torch.OutOfMemoryError as error:
+            raise UserError("The GPU is out of memory. Raise --trainer.accumulate_grad_batches.") from error
+
+        classifier = module.result.to(trainer.strategy.root_device)
+        ranks.share_buffers(classifier)
+        summary = write_results(run, classifier, module.data, module.teacher.metrics)
+        summary["images_per_second"] = trainer.max_steps * module.data.batch_size / progress.seconds
+        if is_first_rank():
+            frequencies = {f"label_frequency/{name}": c for name, c in (summary["label_frequency"] or {}).items()}
+            scores = {name: value for name, value in summary["metrics"].items() if not name.startswith("held_out")}
+            module.report(scores | frequencies)
+            for logger in trainer.loggers:
+                logger.save()
+            write_json(run.summary, summary)
+        ranks.wait_for_all()
+    say(f"\n{describe_summary(summary)}\nThe model and its predictions are in {run.path}")
+    return summary
+
+
+def _opening(config: Config, module: PUModule, trainer: PUTrainer) -> str:
+    data, device = module.data, trainer.strategy.root_device
+    counts = data.outcome_counts
+    rows = [(name, f"{count:,}") for name, count in zip(data.classes, counts, strict=False)]
+    others = "".join(f", {len(split.labels):,} for {name}" for name, split in data.splits.items() if name != TRAIN)
+    hardware = (
+        torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    )
+    chosen = ", ".join(f"{key}={config.config[key]}" for key in config.automatic)
+    return "\n".join(
+        [
+            f"{config.config.data.source}: {counts[:UNLABELED].sum():,} labeled images, "
+            f"{counts[UNLABELED]:,} unlabeled{others}",
+            table(["class", "labels"], rows, MAX_PRINTED_CLASSES),
+            f"Model: {type(module.student.head).__name__} on {module.backbone}",
+            f"Device: {trainer.num_nodes * trainer.num_devices} × {hardware}",
+            *([f"auto: {chosen}"] if chosen else []),
+        ]
+    )
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Its advice is about settings that the recipe takes care of."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning|torchmetrics")
+        yield

@@ -1,0 +1,43 @@
+"""Writes p(y | x) for new images to a CSV file."""
+
+import argparse
+from pathlib import Path
+
+from pu_lightning.classifier import Classifier, best_device
+from pu_lightning.data.decoding import decode_all, default_workers
+from pu_lightning.data.sources import read_images
+from pu_lightning.errors import require, some_of
+from pu_lightning.results.tables import PredictionColumns, as_text, csv_bytes
+from pu_lightning.run_directory import RunDirectory
+from pu_lightning.storage import atomic_write
+from pu_lightning.terminal import progress_bar, say
+
+
+def main(args: list[str]) -> None:
+    parser = argparse.ArgumentParser("python -m pu_lightning predict", description=__doc__)
+    parser.add_argument("model", help="a run directory, or its model/ folder")
+    parser.add_argument("images", help="an image, a folder of them, or any source that `fit` takes")
+    parser.add_argument("--output", type=Path, required=True, help="the CSV file to write")
+    options = parser.parse_args(args)
+    output = options.output
+    require(not output.is_dir(), f"{output} is a folder. Give --output a file name.")
+    require(
+        output.name != "predictions.csv" or not RunDirectory(output.parent).marker.exists(),
+        f"{output} belongs to a run. Give --output another name.",
+    )
+    classifier = Classifier.load(options.model).to(best_device())
+    images = read_images(options.images)
+    table = PredictionColumns(classifier.classes)
+    skipped: list[str] = []
+    with atomic_write(output) as file, progress_bar("Predicting", len(images), 0, "images") as bar:
+        file.write(csv_bytes([["id", *table.header]]))
+        for rows, pixels, unreadable in decode_all(images, classifier.preprocessing, default_workers()):
+            columns = table.columns(classifier.infer(pixels).softmax(dim=1))
+            lines = zip(rows, map(as_text, images.ids(rows)), *columns, strict=True)
+            file.write(csv_bytes(line for row, *line in lines if row not in unreadable))
+            skipped += [f"{images.ids([row])[0]} ({reason})" for row, reason in unreadable.items()]
+            bar.update(len(rows))
+        require(len(skipped) < len(images), f"Cannot read {some_of(skipped)}. Give JPEG or PNG files.")
+    for image in skipped:
+        say(f"Skipped {image}")
+    say(f"Wrote {len(images) - len(skipped):,} predictions to {output}")

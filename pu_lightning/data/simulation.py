@@ -1,0 +1,75 @@
+"""Turns a fully labeled source into a few-label problem whose answer is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pu_lightning.data.splits import TRAIN, Split
+from pu_lightning.errors import require, suggest
+from pu_lightning.heads import UNLABELED
+
+
+@dataclass
+class Simulation:
+    """Groups classes, hides labels and flips some. The true classes are kept for scoring alone.
+
+    Args:
+        classes: Each known class with the source's classes that it is made of. The rest are garbage.
+        label_frequency: The share of a class that keeps its label: one number, or one per known class.
+        wrong_labels: The share of labels that move to another known class.
+        labels_on_garbage: The share of labels that move to a garbage image.
+    """
+
+    classes: dict[str, list[str | int]] | None = None
+    label_frequency: float | dict[str, float] = 1.0
+    wrong_labels: float = 0.0
+    labels_on_garbage: float = 0.0
+
+    def apply(self, splits: dict[str, Split], seed: int) -> tuple[dict[str, Split], np.ndarray]:
+        """Returns the splits that training may see, and the true class of each training row."""
+        available = splits[TRAIN].classes
+        require(
+            (splits[TRAIN].labels != UNLABELED).all(),
+            "data.simulate needs every training image to have a label. Remove it, or the unlabeled images.",
+        )
+        groups = self.classes or {name: [name] for name in available}
+        renamed = {str(member): str(name) for name, members in groups.items() for member in members}
+        for member in renamed:
+            require(member in available, f"The source has no class '{member}'. {suggest(member, available)}")
+        require(
+            len(renamed) == sum(map(len, groups.values())),
+            "data.simulate.classes lists a class twice. Keep it in one group.",
+        )
+        classes = [str(name) for name in groups]
+        splits = {name: split.relabeled(classes, renamed) for name, split in splits.items()}
+        truth = splits[TRAIN].labels
+        labels = self._draw_labels(truth, self._frequencies(classes), np.random.default_rng([seed, *b"labels"]))
+        return {**splits, TRAIN: Split(splits[TRAIN].images, labels, classes)}, truth
+
+    def _frequencies(self, classes: list[str]) -> list[float]:
+        given = self.label_frequency
+        by_class = {str(k): c for k, c in given.items()} if isinstance(given, dict) else dict.fromkeys(classes, given)
+        require(set(by_class) == set(classes), f"data.simulate.label_frequency must name exactly {', '.join(classes)}.")
+        require(all(0 < c <= 1 for c in by_class.values()), "data.simulate.label_frequency must be in (0, 1].")
+        return [by_class[name] for name in classes]
+
+    def _draw_labels(self, truth: np.ndarray, frequencies: list[float], rng: np.random.Generator) -> np.ndarray:
+        num_labels = len(frequencies)
+        labels = np.full_like(truth, UNLABELED)
+        for label, frequency in enumerate(frequencies):
+            rows = rng.permutation(np.flatnonzero(truth == label))
+            labels[rows[: max(1, round(frequency * len(rows)))]] = label
+
+        labeled = rng.permutation(np.flatnonzero(labels != UNLABELED))
+        garbage = rng.permutation(np.flatnonzero(truth == num_labels))
+        num_flipped, num_moved = (round(share * len(labeled)) for share in (self.wrong_labels, self.labels_on_garbage))
+        require(
+            min(num_flipped, num_moved) >= 0 and num_flipped + num_moved <= len(labeled),
+            "data.simulate.wrong_labels and labels_on_garbage must be shares that add up to at most 1.",
+        )
+        require(num_labels > 1 or not num_flipped, "One class cannot have wrong_labels. Use labels_on_garbage.")
+        require(num_moved <= len(garbage), "There is too little garbage. Lower data.simulate.labels_on_garbage.")
+        flipped, moved = labeled[:num_flipped], labeled[num_flipped : num_flipped + num_moved]
+        labels[flipped] = (labels[flipped] + rng.integers(1, num_labels, num_flipped)) % num_labels
+        labels[garbage[:num_moved]], labels[moved] = labels[moved], UNLABELED
+        return labels

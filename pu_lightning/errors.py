@@ -1,0 +1,27 @@
+"""Errors that are the user's to fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Names a cause and its fix. Commands print it as one line, without a traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def suggest(name: str, valid_names: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(valid_names), n=3, cutoff=0)
+    return f"The nearest are: {', '.join(nearest)}."
+
+
+def some_of(names: Iterable[str], limit: int = 5) -> str:
+    names = list(names)
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def one_line(error: object) -> str:
+    return " ".join(str(error).split())

@@ -1,0 +1,184 @@
+"""Heads: how a true class y turns into the outcome s that we see, a label or "unlabeled".
+
+The network predicts p(y | x). A head supplies the table T[y, s] = p(s | y), and training maximises
+p(s | x) = Σ_y p(y | x) T[y, s]. The garbage class, if there is one, comes last and has no label of its own.
+No head builds the whole table, so the cost per image is linear in the number of classes.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+UNLABELED = -1
+OTHER = "(other)"  # The garbage class's name in every output.
+
+
+class Head(nn.Module):
+    """Maps logits of shape (rows, num_classes) and labels, which may be `UNLABELED`, to a loss per row."""
+
+    models_labeling = False
+
+    def __init__(self, num_labels: int, garbage: bool) -> None:
+        super().__init__()
+        self.num_labels = num_labels
+        self.garbage = garbage
+        self.num_classes = num_labels + garbage
+
+    def log_table(self, labels: Tensor) -> Tensor:
+        """log T[y, s] for each row's outcome s and every class y."""
+        raise NotImplementedError
+
+    def outcome_probabilities(self, logits: Tensor) -> Tensor:
+        """p(s | x), with "unlabeled" in the last column."""
+        raise NotImplementedError
+
+    def options(self) -> dict[str, float | bool]:
+        """The keyword arguments that rebuild this head."""
+        return {}
+
+    def start_from(self, label_counts: Tensor, num_unlabeled: int) -> None:
+        """Sets the learned parameters to a first guess."""
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """-log p(s | x)"""
+        return -self._log_joint(logits, labels).logsumexp(dim=1)
+
+    def posterior(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """p(y | x, s): the best guess for an image whose outcome is known."""
+        return self._log_joint(logits, labels).softmax(dim=1)
+
+    def _log_joint(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return logits.float().log_softmax(dim=1) + self.log_table(labels)
+
+    def _is_class(self, labels: Tensor) -> Tensor:
+        return labels[:, None] == torch.arange(self.num_classes, device=labels.device)
+
+
+HeadFactory = Callable[[int, bool], Head]
+
+
+class StandardSoftmax(Head):
+    """Cross-entropy. Unlabeled rows count as garbage if there is a garbage class, and are ignored if not."""
+
+    def log_table(self, labels: Tensor) -> Tensor:
+        targets = self._targets(labels)
+        return (self._is_class(targets) | (targets == UNLABELED)[:, None]).float().log()
+
+    def outcome_probabilities(self, logits: Tensor) -> Tensor:
+        return F.pad(logits.float().softmax(dim=1), (0, int(not self.garbage)))
+
+    def _targets(self, labels: Tensor) -> Tensor:
+        return labels.masked_fill(labels == UNLABELED, self.num_labels) if self.garbage else labels
+
+
+class SmoothedSoftmax(StandardSoftmax):
+    def __init__(self, num_labels: int, garbage: bool, smoothing: float = 0.1) -> None:
+        """The standard head with label smoothing.
+
+        Args:
+            smoothing: The share of each target that is spread evenly over all classes.
+        """
+        super().__init__(num_labels, garbage)
+        if not 0 <= smoothing < 1:
+            raise ValueError(f"smoothing must be at least 0 and below 1, not {smoothing}")
+        self.smoothing = smoothing
+
+    def options(self) -> dict[str, float | bool]:
+        return {"smoothing": self.smoothing}
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        targets = self._targets(labels)
+        return F.cross_entropy(
+            logits.float(), targets, reduction="none", ignore_index=UNLABELED, label_smoothing=self.smoothing
+        )
+
+
+class ModifiedSoftmax(Head):
+    """Learns how often each class gets labeled.
+
+    Each row of the table is proportional to these odds, where a and g are 0 without a floor:
+
+                      label y    another label k    unlabeled
+        class y       1          a_k                b_y²
+        garbage                  g_k                1
+    """
+
+    models_labeling = True
+    log_a: Tensor
+    log_g: Tensor
+
+    def __init__(self, num_labels: int, garbage: bool, floor: bool = False) -> None:
+        """The modified softmax.
+
+        Args:
+            floor: Also learn how often an image carries the label of another class.
+        """
+        super().__init__(num_labels, garbage)
+        self.floor = floor
+        self.log_b2 = nn.Parameter(torch.zeros(num_labels))  # In logs: b itself has no gradient at 0.
+        for name, is_learned in [("log_a", floor), ("log_g", floor and garbage)]:
+            if is_learned:
+                self.register_parameter(name, nn.Parameter(torch.full((num_labels,), math.log(0.05 / num_labels))))
+            else:
+                self.register_buffer(name, torch.full((num_labels,), -math.inf), persistent=False)
+
+    def options(self) -> dict[str, float | bool]:
+        return {"floor": self.floor}
+
+    @torch.no_grad()
+    def start_from(self, label_counts: Tensor, num_unlabeled: int) -> None:
+        """Assumes classes of equal size. A lower start lets known classes swallow garbage; a higher one undercounts."""
+        rows_per_class = (label_counts.sum() + num_unlabeled) / self.num_classes
+        frequency = (label_counts / rows_per_class).clamp(1e-4, 0.9)
+        self.log_b2.copy_(-frequency.logit() if num_unlabeled else torch.full_like(frequency, -30))
+        if self.floor:
+            self.log_a.copy_((0.05 * frequency / frequency.sum()).log())
+        if self.floor and self.garbage:
+            self.log_g.copy_(self.log_a + frequency.mean().log())
+
+    def label_frequency(self) -> Tensor:
+        """p(labeled | class), for each known class."""
+        return 1 - self._log_unlabeled()[: self.num_labels].exp()
+
+    def wrong_label_rate(self) -> Tensor:
+        """p(the label is another class's | class, labeled), for each known class."""
+        odds = self._wrong_label_odds()
+        return odds / (1 + odds)
+
+    def log_table(self, labels: Tensor) -> Tensor:
+        given = labels.clamp(min=0)[:, None]
+        log_odds = torch.where(self._is_class(labels)[:, : self.num_labels], 0.0, self.log_a[given])
+        if self.garbage:
+            log_odds = torch.cat([log_odds, self.log_g[given]], dim=1)
+        return torch.where((labels == UNLABELED)[:, None], self._log_unlabeled(), log_odds - self._log_totals())
+
+    def outcome_probabilities(self, logits: Tensor) -> Tensor:
+        log_p = logits.float().log_softmax(dim=1)
+        scaled = (log_p - self._log_totals()).exp()
+        known, garbage = scaled[:, : self.num_labels], scaled[:, self.num_labels :].sum(dim=1, keepdim=True)
+        labeled = known + (known.sum(dim=1, keepdim=True) - known) * self.log_a.exp() + garbage * self.log_g.exp()
+        return torch.cat([labeled, (log_p + self._log_unlabeled()).exp().sum(dim=1, keepdim=True)], dim=1)
+
+    def _wrong_label_odds(self) -> Tensor:
+        a = self.log_a.exp()
+        return a.sum() - a
+
+    def _log_totals(self) -> Tensor:
+        """The log of each row's summed odds."""
+        known = torch.logaddexp(self.log_b2, self._wrong_label_odds().log1p())
+        return torch.cat([known, self.log_g.exp().sum().log1p()[None]]) if self.garbage else known
+
+    def _log_unlabeled(self) -> Tensor:
+        """log T[y, unlabeled]"""
+        return F.pad(self.log_b2, (0, int(self.garbage))) - self._log_totals()
+
+
+def head_classes(base: type[Head] = Head) -> dict[str, type[Head]]:
+    """Every head that has been imported, by name."""
+    found = {}
+    for subclass in base.__subclasses__():
+        found |= {subclass.__name__: subclass, **head_classes(subclass)}
+    return found

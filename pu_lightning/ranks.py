@@ -1,0 +1,49 @@
+"""Cooperation between the processes of a run. With one process, each function is trivial."""
+
+from datetime import timedelta
+from functools import cache
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def add_up(tensor: Tensor) -> Tensor:
+    """Sums over the ranks, in place."""
+    if dist.is_initialized():
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def share_buffers(module: nn.Module) -> None:
+    """Gives every rank the first one's batch-norm statistics."""
+    if dist.is_initialized():
+        for buffer in module.buffers():
+            dist.broadcast(buffer, src=0)
+
+
+def highest(*values: int) -> list[int]:
+    """The maximum of each value over the ranks, agreed without waiting for a GPU."""
+    if not dist.is_initialized():
+        return list(values)
+    tensor = torch.tensor(values)
+    dist.all_reduce(tensor, dist.ReduceOp.MAX, group=_host_group())
+    return tensor.tolist()
+
+
+def wait_for_all() -> None:
+    """Waits for as long as it takes. A rank that dies still ends the wait, with an error."""
+    highest(0)
+
+
+@cache
+def _host_group() -> dist.ProcessGroup:
+    return dist.new_group(backend="gloo", timeout=timedelta(days=30))

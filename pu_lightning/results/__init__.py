@@ -1,0 +1,1 @@
+"""What a trained classifier says about the data, as files and text."""

@@ -1,0 +1,59 @@
+"""The CSV files that users get."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from pu_lightning.storage import atomic_write
+
+MAX_PROBABILITY_COLUMNS = 100
+TOP_CLASSES = 5
+
+
+def as_text(cell: str) -> str:
+    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    with atomic_write(path) as file:
+        file.write(csv_bytes([header, *([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)]))
+
+
+class PredictionColumns:
+    """p(y | x) as columns: the prediction, its confidence, and each class's probability or the top few."""
+
+    def __init__(self, classes: list[str]) -> None:
+        self.names = [as_text(name) for name in classes]
+        self.lists_all = len(classes) <= MAX_PROBABILITY_COLUMNS + 1
+        top_pairs = [f"top{place}{suffix}" for place in range(1, TOP_CLASSES + 1) for suffix in ("", "_p")]
+        self.header = [
+            "prediction",
+            "confidence",
+            *([f"p_{name}" for name in classes] if self.lists_all else top_pairs),
+        ]
+
+    def columns(self, probabilities: Tensor) -> list[list[str] | list[float]]:
+        if self.lists_all:
+            return [*self.likeliest(probabilities), *_rounded(probabilities.T)]
+        top = self.likeliest(probabilities, TOP_CLASSES)
+        return [*top[:2], *top]
+
+    def likeliest(self, probabilities: Tensor, count: int = 1) -> list[list[str] | list[float]]:
+        """A column of names and one of probabilities, for each of the first `count` places."""
+        top = probabilities.topk(count)
+        names = [[self.names[index] for index in place] for place in top.indices.T.tolist()]
+        return [column for pair in zip(names, _rounded(top.values.T), strict=True) for column in pair]
+
+
+def _rounded(values: Tensor) -> list[list[float]]:
+    return values.cpu().double().round(decimals=6).tolist()

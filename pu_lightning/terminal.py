@@ -1,0 +1,44 @@
+"""What the user sees while a command runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+
+def is_first_rank() -> bool:
+    """Known from the launcher's variables, before the processes have met."""
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+def say(text: str) -> None:
+    if is_first_rank():
+        tqdm.write(text.encode(errors="backslashreplace").decode())
+        sys.stdout.flush()
+
+
+def progress_bar(title: str, total: int, done: int, unit: str, shown: bool = True) -> tqdm:
+    """Stays away from work that takes under a second, and updates seldom in a log file."""
+    live = sys.stderr.isatty()
+    return tqdm(
+        desc=title,
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        disable=not (shown and is_first_rank()),
+        delay=1,
+        mininterval=0.2 if live else 15,
+        maxinterval=30,
+        dynamic_ncols=live,
+    )
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], limit: int | None = None) -> str:
+    """The first column is aligned left, and the others right."""
+    lines = [header, *rows[:limit]]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    text = ["  ".join(["", line[0].ljust(first), *map(str.rjust, line[1:], widths)]).rstrip() for line in lines]
+    if limit and len(rows) > limit:
+        text.append(f"  ... and {len(rows) - limit:,} more")
+    return "\n".join(text)

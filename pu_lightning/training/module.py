@@ -1,0 +1,237 @@
+"""The training recipe, for every head and backbone."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor
+
+from pu_lightning import ranks
+from pu_lightning.backbones import SMALL_CONVNET, backbone_config
+from pu_lightning.classifier import Classifier
+from pu_lightning.data.augmentation import Strength, augment
+from pu_lightning.data.batches import TrainingBatch
+from pu_lightning.data.datamodule import Auto, PUDataModule
+from pu_lightning.data.sampling import Sampler, hold_out
+from pu_lightning.data.splits import TRAIN
+from pu_lightning.errors import UserError, require
+from pu_lightning.heads import UNLABELED, HeadFactory, ModifiedSoftmax
+from pu_lightning.preprocessing import SMALL_IMAGE
+from pu_lightning.results.scores import describe_head, score_held_out
+from pu_lightning.storage import digest
+from pu_lightning.terminal import say
+from pu_lightning.training.teacher import Targets, Teacher, frozen_copy
+
+DEFAULT_BACKBONE = "convnext_atto.d2_in1k"
+HEAD_LR = 0.02
+WARM_UP_SHARE = 0.05
+
+
+class PUModule(LightningModule):
+    def __init__(
+        self,
+        data: PUDataModule,
+        backbone: str = "auto",
+        pretrained: bool | Auto = "auto",
+        backbone_args: dict[str, Any] | None = None,
+        head: HeadFactory = ModifiedSoftmax,
+        garbage: bool | Auto = "auto",
+        lr: float | Auto = "auto",
+        weight_decay: float = 0.05,
+        augmentation: Strength = "strong",
+        flip: bool = False,
+    ) -> None:
+        """A head on a timm backbone.
+
+        Args:
+            backbone: A timm name. `auto` is small_convnet for images up to 64 px, else convnext_atto.d2_in1k.
+            pretrained: Start from the backbone's published weights. `auto` does if it has any.
+            backbone_args: Passed on to `timm.create_model`.
+            head: ModifiedSoftmax, StandardSoftmax, SmoothedSoftmax or the path of your own class.
+            garbage: Add a class for images of none of the known classes. `auto` does if any image is unlabeled.
+            lr: The backbone's peak learning rate.
+            weight_decay: AdamW's, for the weight matrices.
+            augmentation: `weak` shifts the images. `strong` also warps, recolours and cuts holes in them.
+            flip: Mirror half of the images. Good for photos, wrong for text.
+        """
+        super().__init__()
+        require(lr == "auto" or lr > 0, "model.lr must be above 0.")
+        require(weight_decay >= 0, "model.weight_decay cannot be negative.")
+        self.data = data
+        small_default = SMALL_CONVNET if data.native_size <= SMALL_IMAGE else DEFAULT_BACKBONE
+        self.backbone = small_default if backbone == "auto" else backbone
+        self.pretrained = backbone_config(self.backbone).has_weights if pretrained == "auto" else pretrained
+        self.garbage = bool(data.outcome_counts[UNLABELED]) if garbage == "auto" else garbage
+        self.lr = (2e-4 if self.pretrained else 2e-3) if lr == "auto" else lr
+        self.weight_decay, self.augmentation, self.flip = weight_decay, augmentation, flip
+        require(
+            len(data.classes) > 1 or (self.garbage and data.outcome_counts[UNLABELED]),
+            f"The only class is '{data.classes[0]}'. Add another, or unlabeled images and a garbage class.",
+        )
+
+        arguments = backbone_args or {}
+        preprocessing = data.preprocessing_for(self.backbone, arguments, self.pretrained)
+        self.student = Classifier(
+            data.classes, self.garbage, head, preprocessing, self.backbone, arguments, self.pretrained
+        )
+        self.student.head.start_from(torch.tensor(data.outcome_counts[:UNLABELED]), data.outcome_counts[UNLABELED])
+        self.average = frozen_copy(self.student)
+        self.teacher = Teacher(self.student)
+        self.targets: Targets | None = None
+        self.latest: dict[str, float] = {}
+        self._unlogged: list[Tensor] = []
+
+    @property
+    def result(self) -> Classifier:
+        """The classifier to export."""
+        return self.teacher.classifier if self.teacher.fixed_at is None else self.average
+
+    def loss(self, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
+        """The loss and the logits' size. Shapes are fixed and nothing is read back, so a graph can capture it."""
+        views = augment(batch.images, batch.draws, self.student.preprocessing, self.augmentation, self.flip)
+        logits = self.student(views)
+        losses = self.student.head(logits, batch.labels)
+        if self.targets is not None:
+            # The head stays the teacher's. It only stays in the graph because DDP waits for every gradient.
+            losses = self.targets.cross_entropy(logits, batch.rows) + 0 * losses
+        return (batch.weights * losses).sum(), (logits.amax(dim=1) - logits.mean(dim=1)).mean().detach()
+
+    def training_step(self, batch: TrainingBatch, _index: int) -> Tensor:
+        loss, logit_size = self.loss(batch)
+        self._unlogged.append(torch.stack([loss.detach(), logit_size]))
+        return loss
+
+    def on_train_batch_end(self, _outputs: object, _batch: object, index: int) -> None:
+        if (index + 1) % self.trainer.accumulate_grad_batches:
+            return
+        self._update_average()
+        if self.global_step % self.trainer.log_every_n_steps == 0 or self.global_step == self.trainer.max_steps:  # type: ignore[attr-defined]
+            self._log_training()
+        if self.teacher.fixed_at is None and self.global_step >= self.teacher.next_check:
+            self._check_held_out()
+
+    def train_dataloader(self) -> "_Sized":
+        steps_left = self.trainer.max_steps - self.global_step
+        return _Sized(self._training_batches, max(steps_left, 1) * self.trainer.accumulate_grad_batches)
+
+    def _training_batches(self) -> Iterator[TrainingBatch]:
+        data, labels = self.data, self.data.splits[TRAIN].labels
+
+        def remaining(sampler: Sampler) -> Iterator[TrainingBatch]:
+            steps = range(self.global_step, self.trainer.max_steps)
+            return self.loader.sampled(sampler, steps, self.trainer.accumulate_grad_batches, data.seed)
+
+        # First fit the likelihood, without the held-out rows.
+        batches = remaining(Sampler.favouring_labels(self.fitted, labels, data.batch_size, data.seed))
+        while self.teacher.fixed_at is None:
+            yield next(batches)
+        del batches
+
+        # Then imitate the teacher, on all rows.
+        self.targets = Targets(self.teacher.classifier, self.loader.in_order(self.rows, "Teaching"), len(labels))
+        yield from remaining(Sampler.uniform(self.rows, labels, data.batch_size, data.seed))
+
+    def setup(self, stage: str) -> None:
+        ranks.wait_for_all()  # Meet now, while no rank is hours behind.
+        self.data.decode(self.student.preprocessing, list(self.data.splits))
+        ranks.wait_for_all()
+        labels, self.rows = self.data.splits[TRAIN].labels, self.data.readable_rows(TRAIN)
+        if not (self.garbage or self.student.head.models_labeling):
+            self.rows = self.rows[labels[self.rows] != UNLABELED]  # Unlabeled rows would have no loss.
+        self.fitted, self.held_out = hold_out(self.rows, labels, len(self.data.classes), self.data.seed)
+
+    def on_fit_start(self) -> None:
+        self.data.pixels[TRAIN].move_to(self.device)
+        self.loader = self.data.loader(TRAIN, self.device)
+
+    def on_train_start(self) -> None:
+        self._averaged_tensors = self.average.learned_tensors(), self.student.learned_tensors()
+
+    def on_train_batch_start(self, _batch: object, index: int) -> None:
+        # Dropout must draw the same numbers whether or not the run was interrupted.
+        position = (self.data.seed, self.global_step, index % self.trainer.accumulate_grad_batches, self.global_rank)
+        torch.manual_seed(int(digest(str(position)), 16))
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        backbone = [parameter for parameter in self.student.backbone.parameters() if parameter.requires_grad]
+        groups: list[dict[str, Any]] = [
+            {"params": [matrix for matrix in backbone if matrix.ndim > 1], "weight_decay": self.weight_decay},
+            {"params": [vector for vector in backbone if vector.ndim <= 1]},
+            {"params": list(self.student.linear.parameters()), "lr": self.lr * (10 if self.pretrained else 1)},
+            {"params": list(self.student.head.parameters()), "lr": HEAD_LR},
+        ]
+        # Lightning refuses to clip the gradients of a fused optimizer.
+        optimizer = torch.optim.AdamW(groups, self.lr, weight_decay=0, fused=not self.trainer.gradient_clip_val)
+        max_steps = self.trainer.max_steps
+
+        def warm_up_then_cosine(step: int) -> float:
+            return min((step + 1) / (WARM_UP_SHARE * max_steps), (1 + math.cos(math.pi * step / max_steps)) / 2)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_up_then_cosine)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def report(self, metrics: dict[str, float]) -> None:
+        """Logs at this very step. `self.log` would skip most of the held-out checks."""
+        self.latest |= metrics
+        for logger in self.loggers:
+            logger.log_metrics(metrics, self.global_step)
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        horizon = max(1, min(self.global_step / 5, self.trainer.max_steps / 40))
+        torch._foreach_lerp_(*self._averaged_tensors, 1 / horizon)
+
+    def _log_training(self) -> None:
+        loss, logit_size = (ranks.add_up(torch.stack(self._unlogged).mean(dim=0)) / ranks.world_size()).tolist()
+        self._unlogged.clear()
+        if not math.isfinite(loss):
+            raise self.diverged()
+        lr = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self.report({"train/loss": loss, "train/logit_size": logit_size, "train/lr": lr})
+
+    def _check_held_out(self) -> None:
+        step, max_steps = self.global_step, self.trainer.max_steps
+        ranks.share_buffers(self.average)
+        metrics = score_held_out(self.average, self.loader.in_order(self.held_out.rows), self.held_out.weights)
+        if not math.isfinite(metrics["held_out/loss"]):
+            raise self.diverged()
+        self.teacher.consider(self.average, metrics, step, max_steps)
+        self.report(metrics | describe_head(self.average))
+        if self.student.head.models_labeling and self.teacher.is_overdue(step, max_steps):
+            self._fix_teacher()
+
+    def _fix_teacher(self) -> None:
+        """Rewinds to the teacher, to forget what was memorised since."""
+        self.teacher.fixed_at = self.global_step
+        for classifier in (self.student, self.average):
+            classifier.load_state_dict(self.teacher.classifier.state_dict())
+        for state in self.trainer.optimizers[0].state.values():
+            state["exp_avg"].zero_()  # Or momentum would move the head on.
+        self.report({"teacher/step": self.teacher.step})
+        say(
+            f"Step {self.global_step}: the held-out loss was best at step {self.teacher.step}, which teaches from here."
+        )
+
+    def diverged(self) -> UserError:
+        return UserError(
+            f"Training diverged (NaN or infinity) by step {self.global_step}. Any earlier checkpoint is kept. "
+            "Lower --model.lr, or try --trainer.precision 32-true."
+        )
+
+
+@dataclass
+class _Sized:
+    """Given a length, Lightning does not fetch a batch ahead, which would miss the switch to the teacher."""
+
+    batches: Callable[[], Iterator[TrainingBatch]]
+    length: int
+
+    def __iter__(self) -> Iterator[TrainingBatch]:
+        return self.batches()
+
+    def __len__(self) -> int:
+        return self.length

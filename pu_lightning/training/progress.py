@@ -1,0 +1,44 @@
+"""The progress bar, and the speed of training."""
+
+import time
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from pu_lightning.terminal import progress_bar
+
+_SHOWN = {"train/loss": "loss", "held_out/loss": "held out"}
+
+
+class Progress(Callback):
+    def __init__(self, shown: bool) -> None:
+        self.shown = shown
+        self.seconds = 0.0  # Over all attempts, held-out checks included.
+
+    def on_train_start(self, trainer: Trainer, _module: Any) -> None:
+        self.bar = progress_bar("Training", trainer.max_steps, trainer.global_step, "steps", self.shown)
+        self.step, self.counted_to = trainer.global_step, time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if trainer.global_step == self.step:  # Gradients are still accumulating.
+            return
+        now = time.monotonic()
+        self.seconds += now - self.counted_to
+        self.step, self.counted_to = trainer.global_step, now
+        if self.step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+            module.report({"train/images_per_second": self.step * module.data.batch_size / self.seconds})
+        self.bar.set_postfix({name: module.latest[key] for key, name in _SHOWN.items() if key in module.latest}, False)
+        self.bar.update()
+
+    def on_train_end(self, *_: Any) -> None:
+        self.bar.close()
+
+    def on_exception(self, *_: Any) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seconds = state["seconds"]

@@ -1,0 +1,74 @@
+"""The guard against collapse.
+
+Given time, a network memorises which rows are labeled, the label frequencies drift to 1 and the whole pile becomes
+garbage. The likelihood of held-out outcomes shows when that begins, with no need for true classes. The best network
+up to then becomes the teacher, and the rest of training imitates it.
+"""
+
+import copy
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pu_lightning import ranks
+from pu_lightning.classifier import Classifier
+from pu_lightning.data.batches import Batch
+
+_KEPT_CLASSES = 8
+
+
+class Teacher(nn.Module):
+    """The classifier with the lowest held-out loss so far."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = frozen_copy(classifier)
+        self.metrics = {"held_out/loss": math.inf}
+        self.step = 0
+        self.next_check = 1
+        self.fixed_at: int | None = None
+
+    def consider(self, candidate: Classifier, metrics: dict[str, float], step: int, max_steps: int) -> None:
+        if metrics["held_out/loss"] < self.metrics["held_out/loss"]:
+            self.classifier.load_state_dict(candidate.state_dict())
+            self.metrics, self.step = metrics, step
+        # Often at first: a pretrained backbone can peak within a hundred steps.
+        self.next_check = min(step + max(10, min(step // 4, max_steps // 25)), max_steps)
+
+    def is_overdue(self, step: int, max_steps: int) -> bool:
+        """Whether the held-out loss has stopped improving, with steps left in which to imitate the best."""
+        patience = max(50, max_steps // 8)
+        return step - self.step >= patience and max_steps - step >= patience
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("metrics", "step", "next_check", "fixed_at")}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+class Targets:
+    """A classifier's p(y | x, s) for every training row: the likeliest classes, with the rest spread evenly."""
+
+    def __init__(self, teacher: Classifier, batches: Iterable[Batch], num_rows: int) -> None:
+        device, kept = teacher.device, min(_KEPT_CLASSES, len(teacher.classes))
+        self.probabilities = torch.zeros(num_rows, kept, device=device)
+        self.classes = torch.zeros(num_rows, kept, dtype=torch.int32, device=device)
+        for rows, images, labels in batches:
+            top = teacher.head.posterior(teacher.infer(images), labels.to(device)).topk(kept)
+            self.probabilities[rows], self.classes[rows] = top.values, top.indices.int()
+        ranks.add_up(self.probabilities)
+        ranks.add_up(self.classes)
+
+    def cross_entropy(self, logits: Tensor, rows: Tensor) -> Tensor:
+        log_p, probabilities = logits.log_softmax(dim=1), self.probabilities[rows]
+        rest = (1 - probabilities.sum(dim=1, keepdim=True)) / max(log_p.shape[1] - probabilities.shape[1], 1)
+        targets = rest.expand_as(log_p).scatter(1, self.classes[rows].long(), probabilities)
+        return -(targets * log_p).sum(dim=1)
+
+
+def frozen_copy(classifier: Classifier) -> Classifier:
+    return copy.deepcopy(classifier).requires_grad_(False).eval()

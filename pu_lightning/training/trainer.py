@@ -1,0 +1,122 @@
+"""Lightning's Trainer, with the options that suit the recipe and `auto` values for the machine."""
+
+import os
+from typing import Literal
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+
+from pu_lightning.classifier import half_precision
+from pu_lightning.data.datamodule import Auto
+from pu_lightning.errors import require
+from pu_lightning.training.checkpoints import AtomicCheckpointIO
+from pu_lightning.training.module import PUModule
+
+Precision = Literal["bf16-mixed", "16-mixed", "32-true"]
+
+
+class PUTrainer(Trainer):
+    def __init__(
+        self,
+        module: PUModule,
+        max_steps: int | Auto = "auto",
+        precision: Precision | Literal[32] | Auto = "auto",
+        compile: bool | Auto = "auto",
+        accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto",
+        devices: int | list[int] | Auto = "auto",
+        num_nodes: int = 1,
+        strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] = "auto",
+        accumulate_grad_batches: int = 1,
+        gradient_clip_val: float | None = None,
+        sync_batchnorm: bool = False,
+        log_every_n_steps: int = 50,
+        enable_progress_bar: bool = True,
+        checkpoint_minutes: float = 10,
+        callbacks: list[Callback] | None = None,
+    ) -> None:
+        """How long and on what to train.
+
+        Args:
+            max_steps: The number of optimizer steps. `auto` grows with the number of images.
+            precision: `auto` is bf16 where the hardware has it, fp16 on older GPUs and fp32 on other CPUs.
+            compile: Use `torch.compile`. `auto` does for long runs on large images on a GPU.
+            accelerator: `auto` is the GPU, if there is one.
+            devices: Processes per node. `auto` is one per GPU. Under `srun`, Slurm's tasks decide.
+            num_nodes: Under `srun`, Slurm decides.
+            strategy: `auto` is DDP for more than one process.
+            accumulate_grad_batches: Split each device's share of a batch into this many passes, to save memory.
+            gradient_clip_val: The largest norm of a gradient.
+            sync_batchnorm: Share batch-norm statistics between GPUs.
+            log_every_n_steps: How often to log the loss.
+            enable_progress_bar: Show the progress of training.
+            checkpoint_minutes: How often to save a checkpoint.
+            callbacks: Your own Lightning callbacks.
+        """
+        require(max_steps == "auto" or max_steps > 0, "trainer.max_steps must be at least 1.")
+        require(accumulate_grad_batches > 0, "trainer.accumulate_grad_batches must be at least 1.")
+        require(log_every_n_steps > 0, "trainer.log_every_n_steps must be at least 1.")
+        on_gpu = torch.cuda.is_available() if accelerator == "auto" else accelerator != "cpu"
+        require(torch.cuda.is_available() or not on_gpu, "There is no GPU here. Pass --trainer.accelerator cpu.")
+        environment = _cluster_environment()
+        if isinstance(environment, SLURMEnvironment):
+            num_nodes = int(os.environ["SLURM_STEP_NUM_NODES"])
+            devices = environment.world_size() // num_nodes
+        super().__init__(
+            max_steps=_default_steps(module) if max_steps == "auto" else max_steps,
+            precision=_default_precision(on_gpu) if precision == "auto" else precision,
+            accelerator="cuda" if on_gpu else "cpu",
+            devices=devices,
+            num_nodes=num_nodes,
+            strategy=strategy,
+            accumulate_grad_batches=accumulate_grad_batches,
+            gradient_clip_val=gradient_clip_val,
+            sync_batchnorm=sync_batchnorm and on_gpu,
+            log_every_n_steps=log_every_n_steps,
+            callbacks=callbacks,
+            plugins=[AtomicCheckpointIO(), environment],
+            benchmark=on_gpu,
+            logger=False,
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+            use_distributed_sampler=False,
+        )
+        self.show_progress = enable_progress_bar
+        self.checkpoint_minutes = checkpoint_minutes
+        # Small images are bound by kernel launches and CPUs by convolutions. Compiling helps neither.
+        pays = on_gpu and module.student.preprocessing.image_size >= 128
+        self.compile = pays and self.max_steps * module.data.batch_size >= 1e6 if compile == "auto" else compile
+        if self.compile:
+            module.loss = torch.compile(module.loss, dynamic=False)  # type: ignore[method-assign]
+
+        # Lightning's own signal handling exits without saving, and under DDP it makes every step wait for the GPU.
+        self._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+        self.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+
+
+def _default_steps(module: PUModule) -> int:
+    passes, least = (10, 300) if module.pretrained else (25, 800)
+    steps = passes * module.data.outcome_counts.sum() / module.data.batch_size
+    return int(np.clip(round(steps, -2), least, 200_000))
+
+
+def _default_precision(on_gpu: bool) -> Precision:
+    if on_gpu:
+        return "bf16-mixed" if half_precision(torch.device("cuda")) == torch.bfloat16 else "16-mixed"
+    return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"
+
+
+def _cluster_environment() -> ClusterEnvironment:
+    """Lightning's own guess goes by the job's name, and can turn the tasks of one job into separate runs."""
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        return SLURMEnvironment(auto_requeue=False)
+    return LightningEnvironment()
