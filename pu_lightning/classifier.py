@@ -42,7 +42,7 @@ class Classifier(nn.Module):
         self.register_buffer("mean", torch.tensor(preprocessing.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std)[:, None, None], persistent=False)
         self.backbone = create_backbone(backbone, preprocessing.image_size, backbone_args, pretrained)
-        self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone.to(memory_format=torch.channels_last)
         self.linear = nn.Linear(self._measure_feature_width(), len(self.classes))
         nn.init.zeros_(self.linear.weight)  # Random logits would push noise into a pretrained backbone.
         nn.init.zeros_(self.linear.bias)

@@ -10,6 +10,8 @@ COMMANDS = {
     "validate": "score a run on a validation split",
     "test": "score a run on a test split",
     "predict": "write a run's predictions for new images to a CSV file",
+    "submit": "queue a run or a sweep on Slurm",
+    "status": "show the state and metrics of runs",
 }
 
 

@@ -14,7 +14,8 @@ def require(condition: object, message: str) -> None:
 
 
 def suggest(name: str, valid_names: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name, list(valid_names), n=3, cutoff=0)
+    names = sorted(set(valid_names))
+    nearest = difflib.get_close_matches(name, names) or difflib.get_close_matches(name, names, cutoff=0)
     return f"The nearest are: {', '.join(nearest)}."
 
 

@@ -178,7 +178,7 @@ class ModifiedSoftmax(Head):
 
 def head_classes(base: type[Head] = Head) -> dict[str, type[Head]]:
     """Every head that has been imported, by name."""
-    found = {}
+    found: dict[str, type[Head]] = {}
     for subclass in base.__subclasses__():
         found |= {subclass.__name__: subclass, **head_classes(subclass)}
     return found

@@ -44,7 +44,7 @@ def stop_deferring(signum: int = 0) -> None:
     """All work is saved: leaves if a signal is waiting here, or `signum` is on another rank."""
     global _deferring, _received
     _deferring = False
-    signum, _received = signum or _received, 0
+    signum, _received = max(signum, _received), 0
     if signum:
         raise Interrupted(signum)
 
@@ -53,4 +53,4 @@ def _handle(signum: int, _frame: FrameType | None) -> None:
     global _received
     if not _deferring or signum == _received == signal.SIGINT:  # A second Ctrl-C does not wait.
         raise Interrupted(signum)
-    _received = signum
+    _received = max(_received, signum)  # SIGTERM outranks the time limit, after which a job would requeue.

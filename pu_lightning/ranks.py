@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from functools import cache
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -45,5 +46,5 @@ def wait_for_all() -> None:
 
 
 @cache
-def _host_group() -> dist.ProcessGroup:
+def _host_group() -> Any:
     return dist.new_group(backend="gloo", timeout=timedelta(days=30))

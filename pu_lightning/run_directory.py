@@ -26,6 +26,9 @@ class RunDirectory:
         self.skipped = self.path / "skipped.csv"
         self.model = self.path / "model"
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"
+        self.submitted_config = self.path / "submitted.yaml"
+        self.job = self.path / "job.json"  # Apart from the record, which the job itself may be writing.
+        self._lock = self.path / ".lock"
 
     def holds_runs(self) -> bool:
         """Whether this is a run directory or a folder of them, and so not part of anyone's images."""
@@ -51,17 +54,22 @@ class RunDirectory:
         in_the_way = [] if self.marker.exists() else [path.name for path in ours if path.exists()]
         require(not in_the_way, f"{self.path} is no run, but holds {some_of(in_the_way)}. Choose another --run_dir.")
 
+    def is_in_use(self) -> bool:
+        try:
+            with FileLock(self._lock, timeout=0):
+                return False
+        except OSError as error:  # Without write access there is no telling.
+            return isinstance(error, Timeout)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other processes out. The system lifts the lock when its holder dies, however that happens."""
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self._lock)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=2)  # Long enough to outwait `is_in_use`.
         except Timeout:
-            raise UserError(
-                f"Another process is using {self.path}. Wait for it, or choose another --run_dir."
-            ) from None
+            raise UserError(f"Another process is using {self.path}. Wait, or choose another --run_dir.") from None
         except OSError as error:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --run_dir.") from error
         try:

@@ -18,8 +18,8 @@ def say(text: str) -> None:
         sys.stdout.flush()
 
 
-def progress_bar(title: str, total: int, done: int, unit: str, shown: bool = True) -> tqdm:
-    """Stays away from work that takes under a second, and updates seldom in a log file."""
+def progress_bar(title: str, total: int, done: int, unit: str, shown: bool = True, delay: float = 1) -> tqdm:
+    """Stays away from work that ends within `delay` seconds, and updates seldom in a log file."""
     live = sys.stderr.isatty()
     return tqdm(
         desc=title,
@@ -27,7 +27,7 @@ def progress_bar(title: str, total: int, done: int, unit: str, shown: bool = Tru
         initial=done,
         unit=f" {unit}",
         disable=not (shown and is_first_rank()),
-        delay=1,
+        delay=delay,
         mininterval=0.2 if live else 15,
         maxinterval=30,
         dynamic_ncols=live,

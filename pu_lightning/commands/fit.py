@@ -1,19 +1,18 @@
 """Trains, or goes on training, and writes the run directory."""
 
-import logging
-import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 
-from pu_lightning import ranks
+from pu_lightning import interruptions, ranks
 from pu_lightning.data.splits import TRAIN
-from pu_lightning.errors import UserError, require
+from pu_lightning.errors import UserError, one_line, require
 from pu_lightning.heads import UNLABELED
 from pu_lightning.results.printout import MAX_PRINTED_CLASSES, describe_summary
 from pu_lightning.results.summary import write_results
+from pu_lightning.run_directory import RunDirectory
 from pu_lightning.storage import read_json, write_json, write_text
 from pu_lightning.terminal import is_first_rank, say, table
 from pu_lightning.training.checkpoints import Checkpoints
@@ -25,8 +24,7 @@ from pu_lightning.training.trainer import PUTrainer
 
 
 def main(args: list[str]) -> None:
-    with _quiet_lightning():
-        fit(Config(args))
+    fit(Config(args))
 
 
 def fit(config: Config) -> dict[str, Any]:
@@ -36,10 +34,8 @@ def fit(config: Config) -> dict[str, Any]:
     if resuming := run.has_progress():
         config.continue_run()
     module, trainer = config.build()
-    require(
-        not resuming or run.record()["data"] == module.data.fingerprint,
-        f"The images or labels have changed since {run.path} started. Undo that, or choose another --run_dir.",
-    )
+    if resuming:
+        config.check_data(module.data)
     if run.summary.exists():
         summary = read_json(run.summary)
         say(f"{describe_summary(summary)}\nThis run has already finished, in {run.path}. For a new one, set --run_dir.")
@@ -49,11 +45,13 @@ def fit(config: Config) -> dict[str, Any]:
         if is_first_rank():
             stack.enter_context(run.locked())
             require(run.has_progress() == resuming, f"Another process has just used {run.path}. Run this again.")
-            run.note(data=module.data.fingerprint)
+            run.note(data=module.data.fingerprint, outcome=None)
+            stack.enter_context(_noting_the_outcome(run))
             write_text(run.config, config.as_yaml())
             say(_opening(config, module, trainer))
             wandb = stack.enter_context(WandbLogger(config.wandb, run, config.as_dict()))
             trainer.loggers = [CsvLogger(run.metrics, resuming), wandb]
+            trainer.callbacks.append(wandb)
             say(f"W&B: {wandb.describe()}\n{'Resuming' if resuming else 'Starting'} in {run.path}\n")
 
         progress = Progress(trainer.show_progress)
@@ -84,9 +82,7 @@ def _opening(config: Config, module: PUModule, trainer: PUTrainer) -> str:
     counts = data.outcome_counts
     rows = [(name, f"{count:,}") for name, count in zip(data.classes, counts, strict=False)]
     others = "".join(f", {len(split.labels):,} for {name}" for name, split in data.splits.items() if name != TRAIN)
-    hardware = (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    )
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     chosen = ", ".join(f"{key}={config.config[key]}" for key in config.automatic)
     return "\n".join(
         [
@@ -101,10 +97,14 @@ def _opening(config: Config, module: PUModule, trainer: PUTrainer) -> str:
 
 
 @contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Its advice is about settings that the recipe takes care of."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="lightning|torchmetrics")
+def _noting_the_outcome(run: RunDirectory) -> Iterator[None]:
+    """For `status`."""
+    try:
         yield
+    except BaseException as error:
+        is_interrupted = isinstance(error, interruptions.Interrupted | KeyboardInterrupt)
+        with suppress(UserError):  # The disk may be what failed.
+            run.note(outcome="interrupted" if is_interrupted else f"failed: {one_line(error)}")
+        if is_interrupted:
+            say("Interrupted. The same command resumes the run.")
+        raise

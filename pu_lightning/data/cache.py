@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -82,7 +83,7 @@ class PixelCache:
     def _decode_the_rest(self, workers: int, written: int) -> None:
         record = self.directory / ("stored.json" if self.stored else "checked.json")
         row_bytes = math.prod(self.shape[1:]) if self.stored else 0
-        progress = read_json(record) if record.exists() else {"rows": 0, "unreadable": []}
+        progress: dict[str, Any] = read_json(record) if record.exists() else {"rows": 0, "unreadable": []}
         done = progress["rows"] if progress["rows"] * row_bytes <= written else 0  # Scratch disks purge large files.
         self.unreadable = {row: reason for row, reason in progress["unreadable"] if row < done}
         if done == len(self.images):

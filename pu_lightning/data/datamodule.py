@@ -17,9 +17,10 @@ from pu_lightning.data.simulation import Simulation
 from pu_lightning.data.sources import read_source
 from pu_lightning.data.splits import TRAIN, count_outcomes
 from pu_lightning.errors import require, some_of
-from pu_lightning.heads import OTHER, UNLABELED
+from pu_lightning.heads import OTHER
 from pu_lightning.preprocessing import SMALL_IMAGE, Preprocessing
 from pu_lightning.storage import digest
+from pu_lightning.terminal import say
 
 Auto = Literal["auto"]
 
@@ -75,10 +76,6 @@ class PUDataModule(LightningDataModule):
         self.splits = {name: split for name, split in splits.items() if split.classes}
         self.warnings += [f"The {name} split has no labels, so it is not used." for name in splits.keys() - self.splits]
         self.outcome_counts = count_outcomes(self.splits[TRAIN].labels, len(self.classes))
-        require(
-            self.outcome_counts[:UNLABELED].max() > 1,
-            "Every class has just one label, so none can be held out to guide training. Label more images.",
-        )
         self.native_size = native_size(self.splits[TRAIN].images)
         self.batch_size = self._default_batch_size() if batch_size == "auto" else batch_size
 
@@ -105,21 +102,23 @@ class PUDataModule(LightningDataModule):
 
     def decode(self, preprocessing: Preprocessing, names: list[str]) -> None:
         """Builds the caches of these splits, or waits for the process that does."""
-        for name in (name for name in names if name not in self.pixels):
-            images = self.splits[name].images
-            pixels = self.pixels[name] = PixelCache(images, preprocessing, self.cache_dir)
+        for name in names:
+            pixels = self.pixels[name] = PixelCache(self.splits[name].images, preprocessing, self.cache_dir)
             pixels.build(self.workers, store=self.cache)
             if self.cache and not pixels.stored:
-                self.warnings.append(
-                    f"The {name} images do not fit in {self.cache_dir}, so they are decoded on the fly."
-                )
-            if pixels.unreadable:
-                found = f"{len(pixels.unreadable):,} {name} image(s) cannot be read: {some_of(images.ids(pixels.unreadable))}"
+                self.warn(f"The {name} images do not fit in {self.cache_dir}, so they are decoded on the fly.")
+            if bad := pixels.images.ids(pixels.unreadable):
+                found = f"Cannot read {len(bad):,} of the {name} images: {some_of(bad)}."
                 require(
-                    len(images) < 100 or len(pixels.unreadable) <= MAX_UNREADABLE_SHARE * len(images),
-                    f"{found}. That is over {MAX_UNREADABLE_SHARE:.0%} of them. Repair or remove them.",
+                    len(pixels.images) < 100 or len(bad) <= MAX_UNREADABLE_SHARE * len(pixels.images),
+                    f"{found} That is over {MAX_UNREADABLE_SHARE:.0%}. Repair or remove them.",
                 )
-                self.warnings.append(f"{found}. They are skipped, and listed in skipped.csv.")
+                self.warn(f"{found} They are skipped, and listed in skipped.csv.")
+
+    def warn(self, warning: str) -> None:
+        """Says it now, and again in the summary."""
+        say(f"Warning: {warning}")
+        self.warnings.append(warning)
 
     def readable_rows(self, name: str) -> np.ndarray:
         return np.delete(np.arange(len(self.splits[name].labels)), list(self.pixels[name].unreadable))
@@ -131,9 +130,7 @@ class PUDataModule(LightningDataModule):
         return Loader(pixels, self.splits[name].labels, threads, pinned=on_gpu and not pixels.on_device)
 
     def _check_classes(self, source: str) -> None:
-        require(
-            self.classes, f"No image in {source} has a label. Put some in a folder per class, or in a label column."
-        )
+        require(self.classes, f"No image in {source} has a label. Give each class a folder, or add a label column.")
         require(
             len(self.classes) <= MAX_CLASSES,
             f"{source} has {len(self.classes):,} classes, over the limit of {MAX_CLASSES:,}. Check the label column.",

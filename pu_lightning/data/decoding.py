@@ -5,7 +5,7 @@ import os
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from pu_lightning import interruptions
 from pu_lightning.data.splits import Images
 from pu_lightning.errors import one_line, require
+from pu_lightning.interruptions import leave_to_parent
 from pu_lightning.preprocessing import MAX_PIXELS, Preprocessing, open_image
 
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels"
@@ -46,13 +46,7 @@ def decode_all(images: Images, preprocessing: Preprocessing, workers: int, start
     """The rows from `start` on, in order, a few megabytes at a time."""
     chunks = _Chunks(images, preprocessing, start)
     workers = workers if workers > 1 and len(chunks) > 2 else 0
-    for decoded in DataLoader(
-        chunks,
-        batch_size=None,
-        num_workers=workers,
-        collate_fn=_unchanged,
-        worker_init_fn=interruptions.leave_to_parent,
-    ):
+    for decoded in DataLoader(chunks, None, num_workers=workers, collate_fn=_unchanged, worker_init_fn=leave_to_parent):
         for row, reason in decoded.unreadable.items():
             require(reason != _TOO_LARGE, f"The image {images.ids([row])[0]} is {reason}. Shrink or remove it.")
         yield decoded
@@ -87,5 +81,5 @@ class _Chunks(Dataset[Decoded]):
         return decode_rows(self.images, rows, self.preprocessing)
 
 
-def _unchanged(decoded: Decoded) -> Decoded:
+def _unchanged(decoded: Any) -> Decoded:
     return decoded

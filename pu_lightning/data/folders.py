@@ -15,8 +15,8 @@ from pu_lightning.preprocessing import RawImage
 from pu_lightning.run_directory import RunDirectory
 from pu_lightning.storage import digest
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
-IMAGE_SUFFIXES += (".heic", ".heif")  # Pillow cannot read these, and photos must not vanish without a word.
+# Pillow cannot read HEIC, but those photos must be reported rather than vanish.
+IMAGE_SUFFIXES = tuple(".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm .heic .heif".split())  # noqa: SIM905
 
 
 @dataclass
@@ -38,9 +38,8 @@ class Folder:
             if name.lower().endswith(IMAGE_SUFFIXES) and (stat := _file_stat(f"{path}/{name}")):
                 folder.files.append(prefix + name)
                 stats.append(stat)
-            elif (child := path / name).is_dir() and child.resolve() not in ancestors:  # Or a link loop never ends.
-                if not RunDirectory(child).holds_runs():
-                    folder.children[name] = cls.scan(child, f"{prefix}{name}/", ancestors)
+            elif _is_worth_entering(path / name, ancestors):
+                folder.children[name] = cls.scan(path / name, f"{prefix}{name}/", ancestors)
         folder.stamp = digest(np.array(stats, dtype=np.int64))
         return folder
 
@@ -52,6 +51,11 @@ class Folder:
 
     def has_subfolders(self) -> bool:
         return any(child.has_images() for child in self.children.values())
+
+
+def _is_worth_entering(path: Path, ancestors: tuple[Path, ...]) -> bool:
+    """Links are followed, unless they lead in a circle."""
+    return path.is_dir() and path.resolve() not in ancestors and not RunDirectory(path).holds_runs()
 
 
 def _file_stat(path: str) -> tuple[int, int] | None:

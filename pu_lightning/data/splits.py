@@ -64,10 +64,8 @@ class ImagesWithPile:
         return len(self.images) + len(self.pile)
 
     def ids(self, rows: Iterable[int]) -> list[str]:
-        first = len(self.images)
-        return [
-            self.images.ids([row])[0] if row < first else f"{PILE}:{self.pile.ids([row - first])[0]}" for row in rows
-        ]
+        first, own, piled = len(self.images), self.images.ids, self.pile.ids
+        return [own([row])[0] if row < first else f"{PILE}:{piled([row - first])[0]}" for row in rows]
 
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
         first = len(self.images)
@@ -86,7 +84,7 @@ class Split:
     def from_names(cls, images: Images, names: Sequence[str | None]) -> Self:
         """`None` marks an unlabeled row."""
         classes = sorted({name for name in names if name is not None}, key=_natural_order)
-        index = {None: UNLABELED, **{name: label for label, name in enumerate(classes)}}
+        index = {name: label for label, name in enumerate([None, *classes], start=UNLABELED)}
         return cls(images, np.fromiter((index[name] for name in names), np.int64, len(names)), classes)
 
     def relabeled(self, classes: list[str], renamed: dict[str, str] | None = None) -> "Split":

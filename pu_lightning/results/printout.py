@@ -36,9 +36,8 @@ def _counts_table(summary: dict[str, Any]) -> str:
     counts, truth = summary["unlabeled_counts"], summary.get("truth")
 
     def frequencies(source: dict[str, Any]) -> list[str]:
-        return [
-            f"{source['label_frequency'][name]:.3f}" if name in source["label_frequency"] else "" for name in counts
-        ]
+        known = [f"{c:.3g}" for c in source["label_frequency"].values()]
+        return known + [""] * (len(counts) - len(known))
 
     columns = {
         "class": list(counts),

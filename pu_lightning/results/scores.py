@@ -23,9 +23,9 @@ class Scores(torch.nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.accuracy = _mean()
+        self.accuracy = MeanMetric()
         self.ece = BinaryCalibrationError(n_bins=15, validate_args=False)
-        self.log_loss = _mean()
+        self.log_loss = MeanMetric()
 
     def update(self, probabilities: Tensor, truth: Tensor) -> None:
         confidence, prediction = probabilities.max(dim=1)
@@ -54,7 +54,7 @@ def score_held_out(classifier: Classifier, batches: Iterable[Batch], weights: np
     """Scores that need no true classes. `weights` says how many rows one held-out row of each outcome stands for."""
     device, head = classifier.device, classifier.head
     weight_of = torch.tensor(weights, dtype=torch.float32, device=device)
-    loss, label_accuracy, outcomes = _mean().to(device), _mean().to(device), Scores().to(device)
+    loss, label_accuracy, outcomes = MeanMetric().to(device), MeanMetric().to(device), Scores().to(device)
     for _, images, labels in batches:
         logits, labels = classifier.infer(images), labels.to(device)
         loss.update(head(logits, labels), weight_of[labels])
@@ -73,15 +73,11 @@ def describe_head(classifier: Classifier) -> dict[str, float]:
     head, charted = classifier.head, classifier.known_classes[:MAX_CHARTED_CLASSES]
     if not isinstance(head, ModifiedSoftmax):
         return {}
-    curves = {"head_label_frequency": head.label_frequency()} | (
-        {"floor": head.wrong_label_rate()} if head.floor else {}
-    )
+    curves = {"head_label_frequency": head.label_frequency()}
+    if head.floor:
+        curves["floor"] = head.wrong_label_rate()
     return {
         f"{curve}/{name}": value
         for curve, values in curves.items()
         for name, value in zip(charted, values.tolist(), strict=False)
     }
-
-
-def _mean() -> MeanMetric:
-    return MeanMetric(nan_strategy="disable")  # By default a NaN is dropped, and checked for on the host.

@@ -36,11 +36,8 @@ class PredictionColumns:
         self.names = [as_text(name) for name in classes]
         self.lists_all = len(classes) <= MAX_PROBABILITY_COLUMNS + 1
         top_pairs = [f"top{place}{suffix}" for place in range(1, TOP_CLASSES + 1) for suffix in ("", "_p")]
-        self.header = [
-            "prediction",
-            "confidence",
-            *([f"p_{name}" for name in classes] if self.lists_all else top_pairs),
-        ]
+        per_class = [f"p_{name}" for name in classes]
+        self.header = ["prediction", "confidence", *(per_class if self.lists_all else top_pairs)]
 
     def columns(self, probabilities: Tensor) -> list[list[str] | list[float]]:
         if self.lists_all:

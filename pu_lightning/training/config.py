@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
+from lightning.pytorch import seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -17,6 +18,7 @@ from pu_lightning.run_directory import RunDirectory
 from pu_lightning.storage import FORMAT_VERSION, digest
 from pu_lightning.training.loggers import WandbOptions
 from pu_lightning.training.module import PUModule
+from pu_lightning.training.parser import Parser
 from pu_lightning.training.trainer import PUTrainer
 
 # What makes one experiment differ from another. All else is about the machine, and may change when a run resumes.
@@ -35,19 +37,20 @@ class Config(LightningCLI):
             trainer_class=PUTrainer,
             args=args,
             run=False,
-            seed_everything_default=0,
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
-            parser_class=_Parser,
+            parser_class=Parser,
             parser_kwargs={"prog": f"python -m pu_lightning {command}", "dump_header": [f"format {FORMAT_VERSION}"]},
         )
         self.config.data.source = absolute_source(self.config.data.source)
-        name = re.sub(r"\W+", "_", Path(self.config.data.source).stem)
-        self.run = RunDirectory(self.config.run_dir or f"runs/{name}-{digest(str(self._experiment()))[:6]}")
+        self.run = RunDirectory(self.config.run_dir or self.default_directory())
         self.config.run_dir = str(self.run.path)
-        self.wandb = WandbOptions(**self.config.wandb)
+        self.wandb = WandbOptions(**self.as_dict()["wandb"])
         self.automatic = [key for key, value in self.config.items() if value == "auto" and _RESOLVED.fullmatch(key)]
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--seed_everything", type=int, default=0, help="Decides every random choice of the run.")
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--run_dir", type=str | None, help="Where the run goes. By default, a folder in runs/.")
@@ -58,30 +61,41 @@ class Config(LightningCLI):
         parser.link_arguments("model", "trainer.module", apply_on="instantiate")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = parser.parse_args(args)
-        seed = self.config.seed_everything
-        require(
-            type(seed) is int and 0 <= seed < 2**32, "--seed_everything must be a whole number from 0 to 2**32 - 1."
-        )
+        assert isinstance(parser, Parser)
+        self.config = parser.parse_or_explain(args)
+        require(0 <= self.config.seed_everything < 2**32, "--seed_everything must be an integer from 0 to 2**32 - 1.")
+
+    def _set_seed(self) -> None:
+        """Left to `build`."""
 
     def instantiate_classes(self) -> None:
         """Left to `build`."""
 
+    def default_directory(self) -> str:
+        """The same for the same experiment, so that repeating a command resumes it."""
+        name = re.sub(r"\W+", "_", Path(self.config.data.source).stem)
+        return f"runs/{name}-{digest(str(self._experiment()))[:6]}"
+
     def build(self) -> tuple[PUModule, PUTrainer]:
         """Opens the data, and replaces each `auto` with what it became."""
-        try:
-            super().instantiate_classes()
-        except (ValueError, MisconfigurationException) as error:
-            raise UserError(f"The config is not valid: {one_line(error)}") from error
-        built = {"data": self.datamodule, "model": self.model, "trainer": self.trainer}
+        built = self._instantiate()
         for key in self.automatic:
             section, name = key.split(".")
             self.config[key] = getattr(built[section], name)
-        assert isinstance(self.trainer, PUTrainer)
-        return self.model, self.trainer
+        return built["model"], built["trainer"]
+
+    def rehearse(self) -> PUDataModule:
+        """Builds the run for this machine's CPU, which checks it and fetches data and weights. `auto` stays."""
+        return self._instantiate(accelerator="cpu", devices=1, precision="32-true", compile=False)["data"]
+
+    def check_data(self, data: PUDataModule) -> None:
+        require(
+            self.run.record()["data"] == data.fingerprint,
+            f"The images or labels have changed since {self.run.path} started. Undo that, or choose another --run_dir.",
+        )
 
     def build_data(self) -> PUDataModule:
-        options = self.config.data.as_dict()
+        options = self.as_dict()["data"] | {"seed": self.config.seed_everything}
         return PUDataModule(**options | {"simulate": options["simulate"] and Simulation(**options["simulate"])})
 
     def continue_run(self) -> None:
@@ -102,6 +116,15 @@ class Config(LightningCLI):
     def as_dict(self) -> dict[str, Any]:
         return yaml.safe_load(self.as_yaml())
 
+    def _instantiate(self, **trainer_options: Any) -> dict[str, Any]:
+        seed_everything(self.config.seed_everything, verbose=False)
+        try:
+            self.config_init = self.parser.instantiate_classes(self.config)
+            trainer = self.instantiate_trainer(**trainer_options)
+        except (ValueError, MisconfigurationException) as error:
+            raise UserError(f"The config is not valid: {one_line(error)}") from error
+        return {"data": self.config_init.data, "model": self.config_init.model, "trainer": trainer}
+
     def _experiment(self) -> dict[str, Any]:
         return {key: value for key, value in _flatten(self.as_dict()) if _EXPERIMENT.match(key)}
 
@@ -112,8 +135,3 @@ def _flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
             yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
-
-
-class _Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise UserError(message)

@@ -1,6 +1,7 @@
 """Logs to `metrics.csv` and to W&B."""
 
 import os
+import shlex
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
+from torchvision.transforms.functional import to_pil_image
+from torchvision.utils import make_grid
 
 from pu_lightning.errors import one_line
 from pu_lightning.results.curves import read_metrics, write_metrics
@@ -80,7 +84,7 @@ def _has_key() -> bool:
     return False
 
 
-class WandbLogger(_Logger):
+class WandbLogger(_Logger, Callback):
     """Never prompts, and never ends training: offline if the server is out of reach, and silent after a failure."""
 
     def __init__(self, options: WandbOptions, run: RunDirectory, config: dict[str, Any]) -> None:
@@ -95,11 +99,8 @@ class WandbLogger(_Logger):
     def describe(self) -> str:
         if self.run is None:
             return "off"
-        return (
-            f"offline; upload with: wandb sync {self.directory}/wandb/offline-run-*"
-            if self.run.offline
-            else self.run.url
-        )
+        upload = f"wandb sync {shlex.quote(str(self.directory))}/wandb/offline-run-*"
+        return f"offline; to upload, run: {upload}" if self.run.offline else self.run.url
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         run, self.run = self.run, None
@@ -107,6 +108,13 @@ class WandbLogger(_Logger):
             with _tolerating_failure():
                 run.log({**metrics, STEP: step})
                 self.run = run
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
+        if self.run is not None and self.options.images and trainer.global_step == index == 0:
+            import wandb
+
+            grid = to_pil_image(make_grid(module.views(batch)[:32].cpu()))
+            self.log_metrics({"augmented_batch": wandb.Image(grid)}, step=0)
 
     def __enter__(self) -> Self:
         return self

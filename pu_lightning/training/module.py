@@ -64,13 +64,17 @@ class PUModule(LightningModule):
         self.data = data
         small_default = SMALL_CONVNET if data.native_size <= SMALL_IMAGE else DEFAULT_BACKBONE
         self.backbone = small_default if backbone == "auto" else backbone
-        self.pretrained = backbone_config(self.backbone).has_weights if pretrained == "auto" else pretrained
+        self.pretrained = bool(backbone_config(self.backbone).has_weights) if pretrained == "auto" else pretrained
         self.garbage = bool(data.outcome_counts[UNLABELED]) if garbage == "auto" else garbage
         self.lr = (2e-4 if self.pretrained else 2e-3) if lr == "auto" else lr
         self.weight_decay, self.augmentation, self.flip = weight_decay, augmentation, flip
         require(
             len(data.classes) > 1 or (self.garbage and data.outcome_counts[UNLABELED]),
             f"The only class is '{data.classes[0]}'. Add another, or unlabeled images and a garbage class.",
+        )
+        require(
+            data.outcome_counts[:UNLABELED].max() > 1,
+            "Every class has just one label, so none can be held out to guide training. Label more images.",
         )
 
         arguments = backbone_args or {}
@@ -90,10 +94,12 @@ class PUModule(LightningModule):
         """The classifier to export."""
         return self.teacher.classifier if self.teacher.fixed_at is None else self.average
 
+    def views(self, batch: TrainingBatch) -> Tensor:
+        return augment(batch.images, batch.draws, self.student.preprocessing, self.augmentation, self.flip)
+
     def loss(self, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
         """The loss and the logits' size. Shapes are fixed and nothing is read back, so a graph can capture it."""
-        views = augment(batch.images, batch.draws, self.student.preprocessing, self.augmentation, self.flip)
-        logits = self.student(views)
+        logits = self.student(self.views(batch))
         losses = self.student.head(logits, batch.labels)
         if self.targets is not None:
             # The head stays the teacher's. It only stays in the graph because DDP waits for every gradient.
@@ -105,9 +111,9 @@ class PUModule(LightningModule):
         self._unlogged.append(torch.stack([loss.detach(), logit_size]))
         return loss
 
-    def on_train_batch_end(self, _outputs: object, _batch: object, index: int) -> None:
-        if (index + 1) % self.trainer.accumulate_grad_batches:
-            return
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        """The rest of a step happens here: `on_train_batch_end` would come after the checkpoint is saved."""
+        super().optimizer_step(*args, **kwargs)
         self._update_average()
         if self.global_step % self.trainer.log_every_n_steps == 0 or self.global_step == self.trainer.max_steps:  # type: ignore[attr-defined]
             self._log_training()
@@ -182,7 +188,7 @@ class PUModule(LightningModule):
 
     @torch.no_grad()
     def _update_average(self) -> None:
-        horizon = max(1, min(self.global_step / 5, self.trainer.max_steps / 40))
+        horizon = 1 + min(self.global_step / 5, self.trainer.max_steps / 40)
         torch._foreach_lerp_(*self._averaged_tensors, 1 / horizon)
 
     def _log_training(self) -> None:
@@ -212,9 +218,7 @@ class PUModule(LightningModule):
         for state in self.trainer.optimizers[0].state.values():
             state["exp_avg"].zero_()  # Or momentum would move the head on.
         self.report({"teacher/step": self.teacher.step})
-        say(
-            f"Step {self.global_step}: the held-out loss was best at step {self.teacher.step}, which teaches from here."
-        )
+        say(f"Step {self.global_step}: the held-out loss has stopped falling. Step {self.teacher.step} now teaches.")
 
     def diverged(self) -> UserError:
         return UserError(

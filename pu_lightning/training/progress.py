@@ -16,7 +16,7 @@ class Progress(Callback):
         self.seconds = 0.0  # Over all attempts, held-out checks included.
 
     def on_train_start(self, trainer: Trainer, _module: Any) -> None:
-        self.bar = progress_bar("Training", trainer.max_steps, trainer.global_step, "steps", self.shown)
+        self.bar = progress_bar("Training", trainer.max_steps, trainer.global_step, "steps", self.shown, delay=0)
         self.step, self.counted_to = trainer.global_step, time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:

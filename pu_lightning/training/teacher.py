@@ -29,22 +29,28 @@ class Teacher(nn.Module):
         self.metrics = {"held_out/loss": math.inf}
         self.step = 0
         self.next_check = 1
+        self.last_loss = math.inf
+        self.is_falling = True
         self.fixed_at: int | None = None
 
     def consider(self, candidate: Classifier, metrics: dict[str, float], step: int, max_steps: int) -> None:
-        if metrics["held_out/loss"] < self.metrics["held_out/loss"]:
+        self.is_falling, self.last_loss = metrics["held_out/loss"] < self.last_loss, metrics["held_out/loss"]
+        if self.last_loss < self.metrics["held_out/loss"]:
             self.classifier.load_state_dict(candidate.state_dict())
             self.metrics, self.step = metrics, step
         # Often at first: a pretrained backbone can peak within a hundred steps.
         self.next_check = min(step + max(10, min(step // 4, max_steps // 25)), max_steps)
 
     def is_overdue(self, step: int, max_steps: int) -> bool:
-        """Whether the held-out loss has stopped improving, with steps left in which to imitate the best."""
-        patience = max(50, max_steps // 8)
-        return step - self.step >= patience and max_steps - step >= patience
+        """Whether the held-out loss has stopped improving, with steps left in which to imitate the best.
+
+        A loss that is falling again, as after the spike of a rough start, gets its chance to reach a new best.
+        """
+        patience = max(100, max_steps // 8)
+        return step - self.step >= patience and max_steps - step >= patience and not self.is_falling
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("metrics", "step", "next_check", "fixed_at")}
+        return {name: getattr(self, name) for name in ("metrics", "step", "next_check", "last_loss", "fixed_at")}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

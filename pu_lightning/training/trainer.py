@@ -1,6 +1,8 @@
 """Lightning's Trainer, with the options that suit the recipe and `auto` values for the machine."""
 
+import logging
 import os
+import warnings
 from typing import Literal
 
 import numpy as np
@@ -19,10 +21,17 @@ from pu_lightning.errors import require
 from pu_lightning.training.checkpoints import AtomicCheckpointIO
 from pu_lightning.training.module import PUModule
 
+# Lightning's notes and advice are about settings that the recipe takes care of.
+for _name in ("lightning.pytorch", "lightning.fabric"):
+    logging.getLogger(_name).setLevel(logging.WARNING)
+warnings.filterwarnings("ignore", module="lightning|torchmetrics")
+
 Precision = Literal["bf16-mixed", "16-mixed", "32-true"]
 
 
 class PUTrainer(Trainer):
+    callbacks: list[Callback]
+
     def __init__(
         self,
         module: PUModule,

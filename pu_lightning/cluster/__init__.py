@@ -1,0 +1,1 @@
+"""Runs as Slurm jobs. Nothing here imports torch."""

@@ -1,0 +1,2 @@
+# No Slurm: the runs take turns on this machine.
+local: true

@@ -1,0 +1,162 @@
+"""Jobs on a real Slurm of two nodes, which runs on the loopback interface."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from pu_lightning import cli
+from pu_lightning.cluster import queue
+from tests import wandb_records
+from tests.faults import SWITCH, TWO_PHASES, with_callback
+from tests.helpers import (
+    ROOT,
+    checkpoint_step,
+    error_of,
+    fit_args,
+    wait_until,
+    weights,
+)
+
+LOCAL_SLURM = Path(__file__).with_name("local-slurm.sh")
+ONE_NODE = ["--slurm.nodes", "1"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def slurm():
+    if os.geteuid() != 0 or not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs root and the packages slurm-wlm and munge")
+    with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as state, pytest.MonkeyPatch.context() as patch:
+        subprocess.run([LOCAL_SLURM, "start", state], check=True)
+        patch.setenv("SLURM_CONF", f"{state}/slurm.conf")
+        yield
+        subprocess.run([LOCAL_SLURM, "stop", state], check=True)
+
+
+def submit_args(run_dir, *args, steps=40):
+    return ["submit", *fit_args(run_dir, *TWO_PHASES, "--slurm", ROOT / "slurm/cpu.yaml", *args, steps=steps)[1:]]
+
+
+def submit(run_dir, *args, **options):
+    assert cli.main(submit_args(run_dir, *args, **options)) == 0
+
+
+def job_of(run_dir):
+    return json.loads((run_dir / "job.json").read_text())
+
+
+def log_of(run_dir):
+    return Path(job_of(run_dir)["log"]).read_text()
+
+
+def end_of(run_dir):
+    """Waits for the job's last state."""
+    job = job_of(run_dir)["id"]
+    wait_until(lambda: queue.job_states()[job] in queue.ENDED - {"PREEMPTED"}, seconds=240)
+    return queue.job_states()[job]
+
+
+def submit_and_pause(run_dir, *args, step):
+    submit(run_dir, *args, *with_callback("AwaitSignal", step=step))
+    wait_until((run_dir / "paused").exists)
+    return job_of(run_dir)["id"]
+
+
+def warn_of_time_limit(job):
+    subprocess.run(["scancel", "--signal=USR2", job], check=True)
+
+
+def requeue(job):
+    subprocess.run(["scontrol", "requeue", job], check=True)
+
+
+def preempt(job):
+    hog = ["--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true"]
+    subprocess.run(["sbatch", *hog], check=True)
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    run_dir = tmp_path_factory.mktemp("uninterrupted") / "a b $(touch injected) it's"
+    submit(run_dir)
+    assert end_of(run_dir) == "COMPLETED", log_of(run_dir)
+    return run_dir
+
+
+def test_a_job_on_two_nodes_is_one_run(uninterrupted):
+    assert "Device: 2 ×" in log_of(uninterrupted)
+    assert (uninterrupted / "summary.json").exists()
+    assert "precision: auto" in (uninterrupted / "submitted.yaml").read_text()
+    assert "precision: auto" not in (uninterrupted / "config.yaml").read_text()
+    assert not Path("injected").exists()
+
+
+@pytest.mark.parametrize(("interrupt", "after_teacher"), [(warn_of_time_limit, 5), (requeue, -5), (preempt, 1)])
+def test_an_interrupted_job_ends_with_the_same_weights(tmp_path, uninterrupted, interrupt, after_teacher):
+    run_dir, step = tmp_path / "run", SWITCH + after_teacher
+    interrupt(submit_and_pause(run_dir, "--wandb.mode", "offline", step=step))
+    assert end_of(run_dir) == "COMPLETED", log_of(run_dir)
+    assert f"Saved step {step}." in log_of(run_dir)
+    assert "Resuming" in log_of(run_dir)
+    assert weights(run_dir) == weights(uninterrupted)
+    first, second = (wandb_records.run_record(file).run_id for file in wandb_records.attempts(run_dir))
+    assert first == second
+
+
+def test_a_job_killed_while_saving_ends_with_the_same_weights(tmp_path, uninterrupted):
+    submit(tmp_path, "--trainer.checkpoint_minutes", "0", *with_callback("Fault", kind="die_while_saving", step=20))
+    assert end_of(tmp_path) == "FAILED"
+    assert checkpoint_step(tmp_path) == 19
+    submit(tmp_path)
+    assert end_of(tmp_path) == "COMPLETED", log_of(tmp_path)
+    assert weights(tmp_path) == weights(uninterrupted)
+
+
+def test_a_cancelled_job_saves_and_stays_cancelled(tmp_path, capsys):
+    run_dir = tmp_path / "run"
+    job = submit_and_pause(run_dir, *ONE_NODE, step=3)
+    submit(run_dir, *ONE_NODE)
+    assert f"Already queued as job {job}" in capsys.readouterr().out
+    subprocess.run(["scancel", job], check=True)
+    assert (end_of(run_dir), checkpoint_step(run_dir)) == ("CANCELLED", 3)
+    cli.main(["status", str(run_dir)])
+    assert "cancelled" in capsys.readouterr().out
+
+
+def test_requeues_stop_at_the_cap(tmp_path, capsys):
+    run_dir = tmp_path / "run"
+    warn_of_time_limit(submit_and_pause(run_dir, *ONE_NODE, "--slurm.max_requeues", "0", step=3))
+    assert (end_of(run_dir), checkpoint_step(run_dir)) == ("FAILED", 3)
+    cli.main(["status", str(run_dir)])
+    assert "max_requeues" in capsys.readouterr().out
+
+
+def test_a_sweep_is_one_array_whose_runs_requeue_alone(tmp_path, capsys):
+    pause = with_callback("AwaitSignal", step=3)
+    sweep = ["--sweep", "model.head=ModifiedSoftmax,StandardSoftmax", "--wandb.mode", "offline", *ONE_NODE, *pause]
+    submit(tmp_path, *sweep, steps=10)
+    runs = [tmp_path / "head-ModifiedSoftmax", tmp_path / "head-StandardSoftmax"]
+    array = job_of(runs[0])["id"].removesuffix("_0")
+    assert f"Job {array}_1" in capsys.readouterr().out
+    wait_until(lambda: all((run / "paused").exists() for run in runs))
+    warn_of_time_limit(f"{array}_1")
+    assert end_of(runs[1]) == "COMPLETED"
+    assert "Saved step" not in log_of(runs[0])
+    (runs[0] / "paused").unlink()
+    assert end_of(runs[0]) == "COMPLETED"
+
+    assert {wandb_records.run_record(wandb_records.attempts(run)[0]).run_group for run in runs} == {tmp_path.name}
+    cli.main(["status", str(tmp_path)])
+    header, *rows = capsys.readouterr().out.splitlines()
+    assert "test accuracy" in header
+    assert [row.split()[:4] for row in rows] == [
+        [run.name, "finished", f"{array}_{index}", "10/10"] for index, run in enumerate(runs)
+    ]
+
+
+def test_slurms_refusal_is_passed_on(tmp_path, capsys):
+    assert "invalid partition" in error_of(submit_args(tmp_path, "--slurm.partition", "nowhere"), capsys).lower()

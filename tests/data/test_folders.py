@@ -1,0 +1,74 @@
+import pytest
+
+from pu_lightning.data.datamodule import PUDataModule
+from pu_lightning.data.sources import read_source
+from pu_lightning.errors import UserError
+from pu_lightning.training.module import PUModule
+from tests.helpers import write_images
+
+
+def labels_by_id(root):
+    """{split: {id: label}}, with None for unlabeled."""
+    return {
+        name: {split.images.ids([row])[0]: [*split.classes, None][label] for row, label in enumerate(split.labels)}
+        for name, split in read_source(str(root)).items()
+    }
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"train": {"cat/a.png": "cat", "dog/old/b.png": "dog", "unlabeled/c.png": None, "loose.png": None}},
+        {"train": {"cat/a.png": "cat", "Unlabelled/x/y/z/c.png": None, "_unlabeled/d.png": None}},
+        {"train": {"train/cat/a.png": "cat", "train/unlabeled/b.png": None}, "test": {"test/cat/c.png": "cat"}},
+        {"train": {"Train/cat/a.png": "cat", "unlabeled/b.png": None}, "validation": {"Val/dog/c.png": "dog"}},
+        {"train": {"cat/a.png": "cat"}, "validation": {"valid/cat/b.png": "cat"}},
+        {"train": {"train/a.png": "train", "bus/b.png": "bus"}},
+        {"train": {"test_tube/val_1.png": "test_tube", "garbage/[1].png": "garbage", "other/é.png": "other"}},
+        {"train": {f"cat/a.{suffix}": "cat" for suffix in ("JPG", "jpeg", "tif", "webp")}},
+        {"train": {"cat.png/a.png": "cat.png"}},
+    ],
+)
+def test_layouts(tmp_path, expected):
+    root = write_images(tmp_path / "photos [1]", *(path for split in expected.values() for path in split))
+    assert labels_by_id(root) == expected
+
+
+def test_clutter_and_runs_are_ignored(tmp_path):
+    write_images(tmp_path, "cat/a.png", "cat/._a.png", "__MACOSX/cat/a.png", ".thumbs/a.png", "runs/one/media/a.png")
+    for name in (".DS_Store", "cat/Thumbs.db", "cat/a.png.json", "runs/one/pu_lightning.json"):
+        (tmp_path / name).touch()
+    assert labels_by_id(tmp_path) == {"train": {"cat/a.png": "cat"}}
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    root = write_images(tmp_path / "root", "cat/a.png")
+    (root / "dog").symlink_to(write_images(tmp_path / "elsewhere", "b.png"))
+    (root / "cat/loop").symlink_to(root)
+    (root / "cat/knot").symlink_to(root / "cat/knot")
+    assert labels_by_id(root) == {"train": {"cat/a.png": "cat", "dog/b.png": "dog"}}
+
+
+def test_classes_are_in_natural_order(tmp_path):
+    assert read_source(str(write_images(tmp_path, "10/a.png", "2/a.png", "1/a.png")))["train"].classes == [
+        "1",
+        "2",
+        "10",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("images", "empty_folder", "message"),
+    [
+        (["cat/a.png"], "dog", "dog holds no images"),
+        (["unlabeled/a.png", "b.png"], "", "No image .* has a label"),
+        ([], "cat", "holds no images"),
+        (["train/cat/a.png", "extra/b.png"], "", "extra beside its train folder"),
+        (["(other)/a.png", "cat/a.png"], "", "garbage class's name"),
+        (["cat/a.png", "dog/a.png"], "", "just one label"),
+    ],
+)
+def test_unusable_folders_name_the_cause(tmp_path, images, empty_folder, message):
+    (write_images(tmp_path, *images) / empty_folder).mkdir(exist_ok=True)
+    with pytest.raises(UserError, match=message):
+        PUModule(PUDataModule(str(tmp_path)))

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from pu_lightning.data.simulation import Simulation
+from pu_lightning.data.splits import ArrayImages, Split
+from pu_lightning.errors import UserError
+from pu_lightning.heads import UNLABELED
+
+SPLIT = Split(ArrayImages(np.zeros((4000, 1, 1), np.uint8)), np.arange(4000) % 4, ["0", "1", "2", "3"])
+GROUPS = {"low": [0, 1], "two": ["2"]}
+
+
+def simulate(seed=0, **options):
+    splits, truth = Simulation(**options).apply({"train": SPLIT, "test": SPLIT}, seed)
+    return splits["train"].labels, truth, splits["test"].labels
+
+
+def test_groups_and_hides_in_training_only():
+    labels, truth, test = simulate(classes=GROUPS, label_frequency={"low": 0.1, "two": 0.5})
+    assert truth[:4].tolist() == test[:4].tolist() == [0, 0, 1, 2]
+    assert np.bincount(labels[labels != UNLABELED]).tolist() == [200, 500]
+    assert ((labels == truth) | (labels == UNLABELED)).all()
+
+
+def test_flips_labels_and_moves_some_to_garbage():
+    labels, truth, _ = simulate(classes=GROUPS, label_frequency=0.1, wrong_labels=0.2, labels_on_garbage=0.1)
+    given, true = labels[labels != UNLABELED], truth[labels != UNLABELED]
+    assert (len(given), (given == true).sum(), (true == 2).sum()) == (300, 210, 30)
+
+
+def test_the_seed_decides():
+    first, again, other = (simulate(seed, label_frequency=0.3)[0] for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"classes": {"a": [9]}}, "no class '9'"),
+        ({"classes": {"a": [0], "b": [0]}}, "twice"),
+        ({"label_frequency": 1.5}, "must be in"),
+        ({"label_frequency": {"0": 0.5}}, "must name exactly"),
+        ({"classes": {"a": [0]}, "wrong_labels": 0.1}, "labels_on_garbage"),
+        ({"labels_on_garbage": 0.1}, "too little garbage"),
+    ],
+)
+def test_impossible_simulations(options, message):
+    with pytest.raises(UserError, match=message):
+        simulate(**options)

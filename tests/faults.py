@@ -1,0 +1,97 @@
+"""Callbacks that hold up or break a run at a chosen step. They are passed with --trainer.callbacks."""
+
+import json
+import os
+import resource
+import signal
+import time
+from pathlib import Path
+
+import torch
+from lightning.pytorch import Callback
+
+from pu_lightning import interruptions, ranks
+
+
+def with_callback(name, **arguments):
+    callback = {"class_path": f"tests.faults.{name}", "init_args": arguments}
+    return ["--trainer.callbacks+", json.dumps(callback, default=str)]
+
+
+SWITCH = 21
+TWO_PHASES = with_callback("FixTeacher", step=SWITCH)
+
+
+class FixTeacher(Callback):
+    """Has the teacher fixed at the first check from `step` on, so that a short run goes through both phases."""
+
+    def __init__(self, step: int):
+        self.step = step
+
+    def on_train_start(self, trainer, module):
+        module.teacher.is_overdue = lambda step, max_steps: step >= self.step
+
+
+class AwaitSignal(Callback):
+    """On a run's first attempt, waits during `step` until a signal comes or the run's file `paused` is removed."""
+
+    def __init__(self, step: int):
+        self.step = step
+
+    def on_before_backward(self, trainer, module, loss):
+        if trainer.ckpt_path is None and trainer.global_step + 1 == self.step:
+            paused = trainer.checkpoint_callback.path.parents[1] / "paused"
+            ranks.wait_for_all()
+            paused.touch()
+            for _ in range(1200):
+                if any(ranks.highest(interruptions.received(), not paused.exists())):
+                    break
+                time.sleep(0.1)
+
+
+class Fault(Callback):
+    """Makes something go wrong on one rank during `step`."""
+
+    def __init__(self, kind: str, step: int, rank: int = 0):
+        self.kind, self.step, self.rank = kind, step, rank
+
+    def on_before_backward(self, trainer, module, loss):
+        if (trainer.global_step + 1, trainer.global_rank) == (self.step, self.rank):
+            getattr(self, self.kind)(module)
+
+    def interrupt(self, module):
+        interruptions._handle(signal.SIGTERM, None)
+
+    def die(self, module):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def die_while_saving(self, module):
+        fsync = os.fsync
+
+        def die_halfway(descriptor):
+            if "last.ckpt" in str(Path(f"/proc/self/fd/{descriptor}").readlink()):
+                os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+                self.die(module)
+            fsync(descriptor)
+
+        os.fsync = die_halfway
+
+    def fill_the_disk(self, module):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    def diverge(self, module):
+        module.student.linear.weight.register_hook(lambda gradient: gradient * torch.nan)
+
+
+class RecordGradients(Callback):
+    """Saves the gradients of each step."""
+
+    def __init__(self, path: str):
+        self.path, self.steps = path, []
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        self.steps.append({name: parameter.grad.clone() for name, parameter in module.student.named_parameters()})
+
+    def on_train_end(self, trainer, module):
+        if trainer.is_global_zero:
+            torch.save(self.steps, self.path)

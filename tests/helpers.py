@@ -1,0 +1,77 @@
+import csv
+import hashlib
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from pu_lightning import cli
+
+ROOT = Path(__file__).parents[1]
+QUICKSTART = ["--config", str(ROOT / "configs/quickstart.yaml")]
+TINY = ["--model.backbone_args", '{"width": 8}', "--data.batch_size", "32"]
+COMMAND = [sys.executable, "-m", "pu_lightning"]
+COLOURS = {"cat": (220, 40, 40), "dog": (40, 40, 220), "leaf": (40, 200, 40)}
+
+
+def fit_args(run_dir, *args, source=None, steps=5, model=TINY):
+    data = ["--data.source", source] if source else QUICKSTART
+    return [str(arg) for arg in ["fit", *data, *model, "--run_dir", run_dir, "--trainer.max_steps", steps, *args]]
+
+
+def run_fit(run_dir, *args, **options):
+    """Runs the real command in this process, and returns the summary."""
+    assert cli.main(fit_args(run_dir, *args, **options)) == 0
+    return json.loads((run_dir / "summary.json").read_text())
+
+
+def error_of(args, capsys):
+    """The one line with which a command fails."""
+    assert cli.main([str(arg) for arg in args]) == 1
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
+    return line
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def noisy_image(colour=(128, 128, 128), size=(16, 16), seed=0):
+    noise = np.random.default_rng(seed).integers(-30, 30, (size[1], size[0], 3))
+    return Image.fromarray((noise + colour).astype(np.uint8))
+
+
+def write_images(root, *paths, size=(16, 16)):
+    """Each image has the colour of the first word of `COLOURS` in its path."""
+    for seed, path in enumerate(paths):
+        colour = next((colour for name, colour in COLOURS.items() if name in path), (128, 128, 128))
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        noisy_image(colour, size, seed).save(root / path)
+    return root
+
+
+def write_pets(root, labeled=6, unlabeled=8, size=(16, 16)):
+    """Labeled cats and dogs, and a pile with `unlabeled` each of cats, dogs and leaves."""
+    paths = [f"{name}/{index}.png" for name in ("cat", "dog") for index in range(labeled)]
+    paths += [f"unlabeled/{name}{index}.png" for name in COLOURS for index in range(unlabeled)]
+    return write_images(root, *paths, size=size)
+
+
+def weights(run_dir):
+    return hashlib.sha256((run_dir / "model/model.safetensors").read_bytes()).hexdigest()
+
+
+def checkpoint_step(run_dir):
+    return torch.load(run_dir / "checkpoints/last.ckpt", weights_only=True)["global_step"]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.2)
