@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from pu_lightning.backbones import create_backbone
 from pu_lightning.errors import UserError, one_line, require
 from pu_lightning.heads import OTHER, Head, HeadFactory, head_classes
+from pu_lightning.neck import Neck
 from pu_lightning.preprocessing import Preprocessing
-from pu_lightning.storage import atomic_write, read_json, write_json
+from pu_lightning.storage import atomic_write, digest, read_json, write_json
 
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -43,7 +44,9 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.tensor(preprocessing.std)[:, None, None], persistent=False)
         self.backbone = create_backbone(backbone, preprocessing.image_size, backbone_args, pretrained)
         self.backbone.to(memory_format=torch.channels_last)
-        self.linear = nn.Linear(self._measure_feature_width(), len(self.classes))
+        self.feature_width = self._measure_feature_width()
+        self.neck: Neck | None = None
+        self.linear = nn.Linear(self.feature_width, len(self.classes))
         nn.init.zeros_(self.linear.weight)  # Random logits would push noise into a pretrained backbone.
         nn.init.zeros_(self.linear.bias)
         self.head = head(len(known_classes), garbage)
@@ -62,17 +65,36 @@ class Classifier(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         """float32 logits for views in [0, 1]. Their softmax is p(y | x)."""
-        features = self.features(views)
-        with torch.autocast(views.device.type, enabled=False):
-            return self.linear(features.float())
+        return self.classify(self.features(views))
+
+    def classify(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return self.linear(self.neck(features.float()) if self.neck else features.float())
+
+    @torch.no_grad()
+    def embed(self, images: Tensor) -> Tensor:
+        """The features of decoded images. Features from a cache pass through.
+
+        Precision depends on the device alone, so that a saved model repeats its run's predictions.
+        """
+        images = images.to(self.device, non_blocking=True)
+        if images.is_floating_point():
+            return images
+        with torch.autocast(self.device.type, half_precision(self.device), enabled=self.device.type == "cuda"):
+            return self.features(self.preprocessing.centre_view(images)).float()
 
     @torch.no_grad()
     def infer(self, images: Tensor) -> Tensor:
-        """Logits for decoded images. Precision depends on the device alone, so a saved model repeats its run."""
-        device = self.device
-        views = self.preprocessing.centre_view(images.to(device, non_blocking=True))
-        with torch.autocast(device.type, half_precision(device), enabled=device.type == "cuda"):
-            return self(views)
+        return self.classify(self.embed(images))
+
+    def features_fingerprint(self) -> str:
+        """Changes with anything that changes what `embed` returns."""
+        weights = (tensor.cpu().contiguous().numpy() for tensor in self.backbone.state_dict().values())
+        return digest(str((self.backbone_name, self.backbone_args, self.preprocessing, self.device.type)), *weights)
+
+    def insert_neck(self, neck: Neck) -> None:
+        self.neck = neck.to(self.device)
+        self.linear = nn.Linear(neck.hidden.out_features, len(self.classes), device=self.device)
 
     def save(self, directory: Path) -> None:
         weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.state_dict().items()}
@@ -81,6 +103,7 @@ class Classifier(nn.Module):
         description = {
             "backbone": self.backbone_name,
             "backbone_args": self.backbone_args,
+            "neck": self.neck.sizes if self.neck else None,
             "classes": self.known_classes,
             "garbage": self.head.garbage,
             "head": {"name": type(self.head).__name__, "options": self.head.options()},
@@ -107,6 +130,8 @@ class Classifier(nn.Module):
             saved["backbone"],
             saved["backbone_args"],
         )
+        if saved["neck"]:
+            classifier.insert_neck(Neck(**saved["neck"]))
         try:
             weights = safetensors.torch.load_file(directory / WEIGHTS_FILE)
             classifier.load_state_dict({key: weights[key] for key in classifier.state_dict()})

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 UNLABELED = -1
 OTHER = "(other)"  # The garbage class's name in every output.
+PSEUDO_LABEL_THRESHOLD = 0.95
 
 
 class Head(nn.Module):
@@ -49,6 +50,21 @@ class Head(nn.Module):
     def posterior(self, logits: Tensor, labels: Tensor) -> Tensor:
         """p(y | x, s): the best guess for an image whose outcome is known."""
         return self._log_joint(logits, labels).softmax(dim=1)
+
+    def consistency(self, logits: Tensor, weak_logits: Tensor) -> tuple[Tensor, Tensor]:
+        """FixMatch's loss for unlabeled rows, and how much of each row's pseudo-label was kept.
+
+        It only asks which known class a row is, if any. Were it also to ask whether a row is garbage, its own
+        answers would feed back into the label frequencies.
+        """
+        prior = (
+            self.log_table(logits.new_full((1,), UNLABELED, dtype=torch.long)).detach() if self.models_labeling else 0
+        )
+        known = (weak_logits.float() + prior).softmax(dim=1)[:, : self.num_labels]
+        confidence, pseudo_labels = known.max(dim=1)
+        kept = known.sum(dim=1) * (confidence >= PSEUDO_LABEL_THRESHOLD * known.sum(dim=1))
+        among_known = (logits.float() + prior)[:, : self.num_labels]
+        return kept * F.cross_entropy(among_known, pseudo_labels, reduction="none"), kept
 
     def _log_joint(self, logits: Tensor, labels: Tensor) -> Tensor:
         return logits.float().log_softmax(dim=1) + self.log_table(labels)
@@ -110,7 +126,7 @@ class ModifiedSoftmax(Head):
     log_a: Tensor
     log_g: Tensor
 
-    def __init__(self, num_labels: int, garbage: bool, floor: bool = False) -> None:
+    def __init__(self, num_labels: int, garbage: bool, floor: bool = True) -> None:
         """The modified softmax.
 
         Args:

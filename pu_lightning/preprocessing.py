@@ -56,6 +56,11 @@ class Preprocessing:
     def stored_shape(self) -> tuple[int, int, int]:
         return self.stored_size, self.stored_size, 1 if self.grey else 3
 
+    @property
+    def rows_per_batch(self) -> int:
+        """How many images to decode or to score at once."""
+        return int(np.clip(2**21 // max(self.stored_size, self.image_size) ** 2, 4, 256))
+
     def decode(self, raw: RawImage) -> np.ndarray:
         """What a viewer would show, as uint8 of `stored_shape`."""
         size = (self.stored_size, self.stored_size)

@@ -23,6 +23,7 @@ class RunDirectory:
         self.summary = self.path / "summary.json"  # Written last: it marks a finished run.
         self.metrics = self.path / "metrics.csv"
         self.predictions = self.path / "predictions.csv"
+        self.suspects = self.path / "suspects.csv"
         self.skipped = self.path / "skipped.csv"
         self.model = self.path / "model"
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"
@@ -50,7 +51,7 @@ class RunDirectory:
 
     def check_is_ours(self) -> None:
         require(not self.path.is_file(), f"{self.path} is a file. Choose another --run_dir.")
-        ours = (self.config, self.summary, self.metrics, self.predictions, self.skipped, self.model, self.checkpoint)
+        ours = [path for path in vars(self).values() if path != self.path and path != self._lock]
         in_the_way = [] if self.marker.exists() else [path.name for path in ours if path.exists()]
         require(not in_the_way, f"{self.path} is no run, but holds {some_of(in_the_way)}. Choose another --run_dir.")
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tqdm import tqdm
 
@@ -18,10 +18,19 @@ def say(text: str) -> None:
         sys.stdout.flush()
 
 
-def progress_bar(title: str, total: int, done: int, unit: str, shown: bool = True, delay: float = 1) -> tqdm:
+def progress_bar(
+    title: str,
+    total: int,
+    done: int,
+    unit: str,
+    shown: bool = True,
+    delay: float = 1,
+    iterable: Iterable[int] | None = None,
+) -> tqdm:
     """Stays away from work that ends within `delay` seconds, and updates seldom in a log file."""
     live = sys.stderr.isatty()
     return tqdm(
+        iterable,
         desc=title,
         total=total,
         initial=done,

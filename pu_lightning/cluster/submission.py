@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError
@@ -31,7 +32,7 @@ class Executor(submitit.SlurmExecutor):
         return 1
 
     def batch_script(self, num_runs: int) -> str:
-        array = {"map_count": num_runs} if num_runs > 1 else {}
+        array: dict[str, Any] = {"map_count": num_runs} if num_runs > 1 else {}
         return _make_sbatch_string(self._submitit_command_str, self.folder, **self.parameters | array)
 
     def submit_runs(self, runs: list[RunDirectory]) -> None:

@@ -15,11 +15,10 @@ from pu_lightning.results.summary import write_results
 from pu_lightning.run_directory import RunDirectory
 from pu_lightning.storage import read_json, write_json, write_text
 from pu_lightning.terminal import is_first_rank, say, table
-from pu_lightning.training.checkpoints import Checkpoints
 from pu_lightning.training.config import Config
 from pu_lightning.training.loggers import CsvLogger, WandbLogger
 from pu_lightning.training.module import PUModule
-from pu_lightning.training.progress import Progress
+from pu_lightning.training.train import train
 from pu_lightning.training.trainer import PUTrainer
 
 
@@ -41,6 +40,9 @@ def fit(config: Config) -> dict[str, Any]:
         say(f"{describe_summary(summary)}\nThis run has already finished, in {run.path}. For a new one, set --run_dir.")
         return summary
 
+    if module.frozen and not is_first_rank():
+        return {}  # One process does it all.
+
     with ExitStack() as stack:
         if is_first_rank():
             stack.enter_context(run.locked())
@@ -54,21 +56,11 @@ def fit(config: Config) -> dict[str, Any]:
             trainer.callbacks.append(wandb)
             say(f"W&B: {wandb.describe()}\n{'Resuming' if resuming else 'Starting'} in {run.path}\n")
 
-        progress = Progress(trainer.show_progress)
-        trainer.callbacks += [progress, Checkpoints(run.checkpoint, trainer.checkpoint_minutes)]
-        try:
-            trainer.fit(module, ckpt_path=run.checkpoint if resuming else None)
-        except torch.OutOfMemoryError as error:
-            raise UserError("The GPU is out of memory. Raise --trainer.accumulate_grad_batches.") from error
-
-        classifier = module.result.to(trainer.strategy.root_device)
-        ranks.share_buffers(classifier)
-        summary = write_results(run, classifier, module.data, module.teacher.metrics)
-        summary["images_per_second"] = trainer.max_steps * module.data.batch_size / progress.seconds
+        summary = write_results(run, train(module, trainer, run.checkpoint), module.data)
         if is_first_rank():
             frequencies = {f"label_frequency/{name}": c for name, c in (summary["label_frequency"] or {}).items()}
             scores = {name: value for name, value in summary["metrics"].items() if not name.startswith("held_out")}
-            module.report(scores | frequencies)
+            trainer.report(scores | frequencies, trainer.max_steps)
             for logger in trainer.loggers:
                 logger.save()
             write_json(run.summary, summary)
@@ -83,13 +75,14 @@ def _opening(config: Config, module: PUModule, trainer: PUTrainer) -> str:
     rows = [(name, f"{count:,}") for name, count in zip(data.classes, counts, strict=False)]
     others = "".join(f", {len(split.labels):,} for {name}" for name, split in data.splits.items() if name != TRAIN)
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    how = "frozen" if module.frozen else "fine-tuned" if module.pretrained else "from scratch"
     chosen = ", ".join(f"{key}={config.config[key]}" for key in config.automatic)
     return "\n".join(
         [
             f"{config.config.data.source}: {counts[:UNLABELED].sum():,} labeled images, "
             f"{counts[UNLABELED]:,} unlabeled{others}",
             table(["class", "labels"], rows, MAX_PRINTED_CLASSES),
-            f"Model: {type(module.student.head).__name__} on {module.backbone}",
+            f"Model: {type(module.student.head).__name__} on {module.backbone}, {how}",
             f"Device: {trainer.num_nodes * trainer.num_devices} × {hardware}",
             *([f"auto: {chosen}"] if chosen else []),
         ]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pu_lightning import ranks
 from pu_lightning.data.augmentation import NUM_DRAWS
-from pu_lightning.data.cache import PixelCache
+from pu_lightning.data.cache import ImageCache
 from pu_lightning.data.sampling import Sampler
 from pu_lightning.terminal import progress_bar
 
@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 class Batch(NamedTuple):
     rows: Tensor
-    images: Tensor  # Decoded, as uint8.
+    images: Tensor  # As in the cache: uint8 pixels, or features.
     labels: Tensor
 
 
@@ -39,19 +39,19 @@ class TrainingBatch(NamedTuple):
 class Loader:
     """Loads one rank's share of a split."""
 
-    pixels: PixelCache
+    cache: ImageCache
     labels: np.ndarray
     threads: int
     pinned: bool
 
     def load(self, rows: np.ndarray) -> Batch:
-        images = self.pixels[rows]
+        images = self.cache[rows]
         images = images.pin_memory() if self.pinned else images
         return Batch(torch.from_numpy(rows), images, torch.from_numpy(self.labels[rows]))
 
     def in_order(self, rows: np.ndarray, title: str = "") -> Iterator[Batch]:
         """Ranks take consecutive stretches of whole batches, with no padding: every row is seen exactly once."""
-        size = int(np.clip(2**21 // self.pixels.preprocessing.image_size**2, 16, 256)) * (4 if self.pinned else 1)
+        size = self.cache.preprocessing.rows_per_batch * (4 if self.pinned or self.cache.on_device else 1)
         starts = np.array_split(np.arange(0, len(rows), size), ranks.world_size())[ranks.rank()]
         with progress_bar(title, len(starts), 0, "batches", shown=bool(title)) as bar:
             for batch in _prefetch(self.load, (rows[start : start + size] for start in starts), self.threads):

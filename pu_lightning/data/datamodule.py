@@ -10,14 +10,15 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from pu_lightning.backbones import SMALL_CONVNET, backbone_config
+from pu_lightning.classifier import Classifier
 from pu_lightning.data.batches import Loader
-from pu_lightning.data.cache import PixelCache
+from pu_lightning.data.cache import ImageCache
 from pu_lightning.data.decoding import default_workers, native_size
 from pu_lightning.data.simulation import Simulation
 from pu_lightning.data.sources import read_source
 from pu_lightning.data.splits import TRAIN, count_outcomes
 from pu_lightning.errors import require, some_of
-from pu_lightning.heads import OTHER
+from pu_lightning.heads import OTHER, UNLABELED, Head
 from pu_lightning.preprocessing import SMALL_IMAGE, Preprocessing
 from pu_lightning.storage import digest
 from pu_lightning.terminal import say
@@ -65,7 +66,7 @@ class PUDataModule(LightningDataModule):
         self.cache_dir = Path(os.path.expandvars(cache_dir)).expanduser()
         self.seed = seed
         self.warnings: list[str] = []
-        self.pixels: dict[str, PixelCache] = {}
+        self.caches: dict[str, ImageCache] = {}
 
         splits = read_source(source, image_column, label_column)
         self.truth: np.ndarray | None = None  # For scoring a simulation, and nothing else.
@@ -100,17 +101,17 @@ class PUDataModule(LightningDataModule):
         channels = arguments.get("in_chans", channels)
         return Preprocessing.for_backbone(config, channels, self.image_size, self.native_size, grey)
 
-    def decode(self, preprocessing: Preprocessing, names: list[str]) -> None:
+    def decode(self, preprocessing: Preprocessing, names: list[str], embedder: Classifier | None = None) -> None:
         """Builds the caches of these splits, or waits for the process that does."""
         for name in names:
-            pixels = self.pixels[name] = PixelCache(self.splits[name].images, preprocessing, self.cache_dir)
-            pixels.build(self.workers, store=self.cache)
-            if self.cache and not pixels.stored:
+            cache = self.caches[name] = ImageCache(self.splits[name].images, preprocessing, self.cache_dir, embedder)
+            cache.build(self.workers, store=self.cache)
+            if self.cache and not cache.stored:
                 self.warn(f"The {name} images do not fit in {self.cache_dir}, so they are decoded on the fly.")
-            if bad := pixels.images.ids(pixels.unreadable):
+            if bad := cache.images.ids(cache.unreadable):
                 found = f"Cannot read {len(bad):,} of the {name} images: {some_of(bad)}."
                 require(
-                    len(pixels.images) < 100 or len(bad) <= MAX_UNREADABLE_SHARE * len(pixels.images),
+                    len(cache.images) < 100 or len(bad) <= MAX_UNREADABLE_SHARE * len(cache.images),
                     f"{found} That is over {MAX_UNREADABLE_SHARE:.0%}. Repair or remove them.",
                 )
                 self.warn(f"{found} They are skipped, and listed in skipped.csv.")
@@ -121,13 +122,17 @@ class PUDataModule(LightningDataModule):
         self.warnings.append(warning)
 
     def readable_rows(self, name: str) -> np.ndarray:
-        return np.delete(np.arange(len(self.splits[name].labels)), list(self.pixels[name].unreadable))
+        return np.delete(np.arange(len(self.splits[name].labels)), list(self.caches[name].unreadable))
+
+    def rows_with_loss(self, head: Head, consistency: float) -> np.ndarray:
+        rows, uses_pile = self.readable_rows(TRAIN), head.garbage or head.models_labeling or consistency
+        return rows if uses_pile else rows[self.splits[TRAIN].labels[rows] != UNLABELED]
 
     def loader(self, name: str, device: torch.device) -> Loader:
-        pixels, on_gpu = self.pixels[name], device.type == "cuda"
+        cache, on_gpu = self.caches[name], device.type == "cuda"
         # A CPU has no idle time in which to read the cache ahead.
-        threads = 0 if pixels.on_device or (pixels.stored and not on_gpu) else self.workers
-        return Loader(pixels, self.splits[name].labels, threads, pinned=on_gpu and not pixels.on_device)
+        threads = 0 if cache.on_device or (cache.stored and not on_gpu) else self.workers
+        return Loader(cache, self.splits[name].labels, threads, pinned=on_gpu and not cache.on_device)
 
     def _check_classes(self, source: str) -> None:
         require(self.classes, f"No image in {source} has a label. Give each class a folder, or add a label column.")

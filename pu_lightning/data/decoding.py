@@ -1,6 +1,5 @@
 """Decodes many images in parallel, and finds the ones that cannot be read."""
 
-import math
 import os
 import statistics
 from collections.abc import Iterator, Sequence
@@ -69,8 +68,7 @@ def default_workers() -> int:
 class _Chunks(Dataset[Decoded]):
     def __init__(self, images: Images, preprocessing: Preprocessing, start: int) -> None:
         self.images, self.preprocessing = images, preprocessing
-        size = int(np.clip(2**23 // math.prod(preprocessing.stored_shape), 1, 512))
-        self.starts = range(start, len(images), size)
+        self.starts = range(start, len(images), preprocessing.rows_per_batch)
 
     def __len__(self) -> int:
         return len(self.starts)

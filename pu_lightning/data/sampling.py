@@ -30,14 +30,27 @@ def hold_out(rows: np.ndarray, labels: np.ndarray, num_labels: int, seed: int) -
     held = np.round(totals * min(HELD_OUT_SHARE, MAX_HELD_OUT / totals[:UNLABELED].sum()))
     held[UNLABELED] = min(round(HELD_OUT_SHARE * totals[UNLABELED]), MAX_HELD_OUT)
     held = np.minimum(np.maximum(held, 1), np.maximum(totals - 1, 0))  # A class's only label is needed for training.
+    return _divide(rows, labels, held, np.random.default_rng([seed, *b"hold out"]))
 
-    shuffled = np.random.default_rng([seed, *b"hold out"]).permutation(rows)
+
+def subsample(rows: np.ndarray, labels: np.ndarray, num_labels: int, limit: int, seed: int) -> Sample:
+    """About `limit` labeled rows and as many unlabeled ones, at most. Rare labels are kept."""
+    totals = count_outcomes(labels[rows], num_labels)
+    kept = np.maximum(np.round(totals * limit / totals[:UNLABELED].sum()), limit // (4 * num_labels) + 1)
+    kept[UNLABELED] = limit
+    return _divide(rows, labels, np.minimum(kept, totals), np.random.default_rng([seed, *b"subsample"]))[1]
+
+
+def _divide(rows: np.ndarray, labels: np.ndarray, taken: np.ndarray, rng: np.random.Generator) -> tuple[Sample, Sample]:
+    """The rest, and `taken` random rows of each outcome."""
+    totals = count_outcomes(labels[rows], len(taken) - 1)
+    shuffled = rng.permutation(rows)
     by_outcome = shuffled[np.argsort(labels[shuffled] % len(totals), kind="stable")]
     place = np.arange(len(rows)) - np.repeat(totals.cumsum() - totals, totals)
-    is_held = place < np.repeat(held, totals)
+    is_taken = place < np.repeat(taken, totals)
     return (
-        Sample(np.sort(by_outcome[~is_held]), totals / np.maximum(totals - held, 1)),
-        Sample(np.sort(by_outcome[is_held]), totals / np.maximum(held, 1)),
+        Sample(np.sort(by_outcome[~is_taken]), totals / np.maximum(totals - taken, 1)),
+        Sample(np.sort(by_outcome[is_taken]), totals / np.maximum(taken, 1)),
     )
 
 

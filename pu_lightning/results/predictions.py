@@ -17,7 +17,7 @@ def write_training_predictions(path: Path, classifier: Classifier, images: Image
     """One pass over the training rows gives both `predictions.csv` and the counts."""
     table = PredictionColumns(classifier.classes)
     label_names = [*map(as_text, classifier.known_classes), ""]
-    counts = Counts(classifier.classes, len(classifier.known_classes), classifier.device)
+    counts = Counts(classifier)
 
     def lines() -> Iterator[bytes]:
         for rows, pixels, labels in batches:

@@ -10,7 +10,6 @@ from torchmetrics import MeanMetric
 from torchmetrics.classification import BinaryCalibrationError
 
 from pu_lightning.classifier import Classifier
-from pu_lightning.data.batches import Batch
 from pu_lightning.data.datamodule import PUDataModule
 from pu_lightning.errors import some_of
 from pu_lightning.heads import OTHER, UNLABELED, ModifiedSoftmax
@@ -50,13 +49,14 @@ def score_split(classifier: Classifier, data: PUDataModule, name: str, prefix: s
     return scores.compute(prefix)
 
 
-def score_held_out(classifier: Classifier, batches: Iterable[Batch], weights: np.ndarray) -> dict[str, float]:
-    """Scores that need no true classes. `weights` says how many rows one held-out row of each outcome stands for."""
+def score_held_out(
+    classifier: Classifier, batches: Iterable[tuple[Tensor, Tensor]], weights: np.ndarray
+) -> dict[str, float]:
+    """Scores logits against labels, not true classes. `weights` says how many rows one of each outcome stands for."""
     device, head = classifier.device, classifier.head
     weight_of = torch.tensor(weights, dtype=torch.float32, device=device)
     loss, label_accuracy, outcomes = MeanMetric().to(device), MeanMetric().to(device), Scores().to(device)
-    for _, images, labels in batches:
-        logits, labels = classifier.infer(images), labels.to(device)
+    for logits, labels in batches:
         loss.update(head(logits, labels), weight_of[labels])
         label_accuracy.update(logits.argmax(dim=1) == labels, weight_of[labels] * (labels != UNLABELED))
         as_sampled = F.normalize(head.outcome_probabilities(logits) / weight_of.clamp(min=1), p=1)

@@ -1,59 +1,65 @@
 """Everything that a run says once its classifier is trained."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pu_lightning import ranks
 from pu_lightning.classifier import Classifier
 from pu_lightning.data.datamodule import PUDataModule
 from pu_lightning.data.splits import TRAIN
-from pu_lightning.errors import some_of
-from pu_lightning.heads import OTHER, UNLABELED
-from pu_lightning.results.counts import compare_with_truth
+from pu_lightning.frozen.crossfit import CrossFit
+from pu_lightning.results.caveats import caveats
+from pu_lightning.results.counts import compare_with_truth, count_out_of_fold
 from pu_lightning.results.predictions import write_training_predictions
 from pu_lightning.results.scores import score_split
+from pu_lightning.results.suspects import write_suspects
 from pu_lightning.results.tables import write_table
 from pu_lightning.run_directory import RunDirectory
 
-FEW_LABELS = 10
+
+@dataclass
+class Trained:
+    classifier: Classifier
+    held_out: dict[str, float]
+    embedder: Classifier  # The network that has memorised least.
+    cross_fit: CrossFit | None
+    steps: int
+    images_per_second: float
 
 
-def write_results(
-    run: RunDirectory, classifier: Classifier, data: PUDataModule, held_out: dict[str, float]
-) -> dict[str, Any]:
+def write_results(run: RunDirectory, trained: Trained, data: PUDataModule) -> dict[str, Any]:
     """Writes the model and the tables, and returns the summary."""
+    classifier, cross_fit = trained.classifier, trained.cross_fit
     if ranks.rank() == 0:
         classifier.save(run.model)
         _write_skipped(run, data)
-    metrics = dict(held_out)
+    metrics = dict(trained.held_out)
     for name in sorted(data.splits.keys() - {TRAIN}):
         metrics |= score_split(classifier, data, name, prefix=name)
+    write_suspects(run.suspects, trained.embedder, data, cross_fit, trained.steps)
 
-    train, rows = data.splits[TRAIN], data.readable_rows(TRAIN)
-    batches = data.loader(TRAIN, classifier.device).in_order(rows, "Predicting")
-    counts = write_training_predictions(run.predictions, classifier, train.images, batches)
+    train, rows, loader = data.splits[TRAIN], data.readable_rows(TRAIN), data.loader(TRAIN, classifier.device)
+    counts = write_training_predictions(run.predictions, classifier, train.images, loader.in_order(rows, "Predicting"))
     summary: dict[str, Any] = {"classes": classifier.classes, "label_frequency": None, "unlabeled_counts": None}
+    fold_spread = None
     if classifier.head.models_labeling:
-        summary |= counts.compute()
+        if cross_fit:
+            counted, fold_spread = count_out_of_fold(cross_fit, classifier, loader.in_order(rows, "Counting"))
+        summary |= counted if cross_fit else counts.compute()
         if data.truth is not None:
-            summary["truth"] = compare_with_truth(summary, data.classes, train.labels[rows], data.truth[rows])
-            metrics["count_error"] = summary["truth"].pop("count_error")
-    return summary | {"metrics": metrics, "warnings": data.warnings + _warnings(classifier, data)}
+            summary["truth"], metrics["count_error"] = compare_with_truth(
+                summary["label_frequency"], classifier.classes, train.labels[rows], data.truth[rows]
+            )
+    closed = cross_fit is not None and cross_fit.blend is not cross_fit.open_blend
+    warnings = [*data.warnings, *caveats(summary, classifier.head, data.outcome_counts, fold_spread, closed)]
+    return summary | {"metrics": metrics, "images_per_second": trained.images_per_second, "warnings": warnings}
 
 
 def _write_skipped(run: RunDirectory, data: PUDataModule) -> None:
     skipped = [
-        (name, pixels.images.ids([row])[0], reason)
-        for name, pixels in data.pixels.items()
-        for row, reason in pixels.unreadable.items()
+        (name, cache.images.ids([row])[0], reason)
+        for name, cache in data.caches.items()
+        for row, reason in cache.unreadable.items()
     ]
     if skipped:
         write_table(run.skipped, ["split", "id", "reason"], skipped)
-
-
-def _warnings(classifier: Classifier, data: PUDataModule) -> list[str]:
-    warnings = []
-    if scarce := [name for name, count in zip(data.classes, data.outcome_counts, strict=False) if count < FEW_LABELS]:
-        warnings.append(f"Under {FEW_LABELS} labels for {some_of(scarce)}: too few to trust. Label more of them.")
-    if classifier.head.garbage and data.outcome_counts[UNLABELED] and not classifier.head.models_labeling:
-        warnings.append(f"This head takes every unlabeled image for {OTHER}. The modified head does not.")
-    return warnings

@@ -113,7 +113,7 @@ class WandbLogger(_Logger, Callback):
         if self.run is not None and self.options.images and trainer.global_step == index == 0:
             import wandb
 
-            grid = to_pil_image(make_grid(module.views(batch)[:32].cpu()))
+            grid = to_pil_image(make_grid(module.views(batch, module.augmentation)[:32].cpu()))
             self.log_metrics({"augmented_batch": wandb.Image(grid)}, step=0)
 
     def __enter__(self) -> Self:

@@ -1,6 +1,7 @@
 """The training recipe, for every head and backbone."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ from pu_lightning.terminal import say
 from pu_lightning.training.teacher import Targets, Teacher, frozen_copy
 
 DEFAULT_BACKBONE = "convnext_atto.d2_in1k"
+ENOUGH_LABELS_TO_TUNE = 1000
 HEAD_LR = 0.02
 WARM_UP_SHARE = 0.05
 
@@ -37,6 +39,7 @@ class PUModule(LightningModule):
         data: PUDataModule,
         backbone: str = "auto",
         pretrained: bool | Auto = "auto",
+        frozen: bool | Auto = "auto",
         backbone_args: dict[str, Any] | None = None,
         head: HeadFactory = ModifiedSoftmax,
         garbage: bool | Auto = "auto",
@@ -44,27 +47,37 @@ class PUModule(LightningModule):
         weight_decay: float = 0.05,
         augmentation: Strength = "strong",
         flip: bool = False,
+        consistency: float | Auto = "auto",
     ) -> None:
         """A head on a timm backbone.
 
         Args:
             backbone: A timm name. `auto` is small_convnet for images up to 64 px, else convnext_atto.d2_in1k.
             pretrained: Start from the backbone's published weights. `auto` does if it has any.
+            frozen: Keep the backbone as it is and fit only the head, in seconds. `auto` does for a pretrained
+                backbone, unless there is a GPU and 1,000 labels, or you set `lr` or `trainer.max_steps`.
             backbone_args: Passed on to `timm.create_model`.
             head: ModifiedSoftmax, StandardSoftmax, SmoothedSoftmax or the path of your own class.
             garbage: Add a class for images of none of the known classes. `auto` does if any image is unlabeled.
+                A frozen fit then leaves it empty unless the labels show that there are such images.
             lr: The backbone's peak learning rate.
             weight_decay: AdamW's, for the weight matrices.
             augmentation: `weak` shifts the images. `strong` also warps, recolours and cuts holes in them.
             flip: Mirror half of the images. Good for photos, wrong for text.
+            consistency: The weight of FixMatch's loss on unlabeled images.
         """
         super().__init__()
         require(lr == "auto" or lr > 0, "model.lr must be above 0.")
         require(weight_decay >= 0, "model.weight_decay cannot be negative.")
+        require(consistency == "auto" or consistency >= 0, "model.consistency cannot be negative.")
         self.data = data
-        small_default = SMALL_CONVNET if data.native_size <= SMALL_IMAGE else DEFAULT_BACKBONE
-        self.backbone = small_default if backbone == "auto" else backbone
+        is_for_scratch = data.native_size <= SMALL_IMAGE and frozen is not True and pretrained is not True
+        self.backbone = (SMALL_CONVNET if is_for_scratch else DEFAULT_BACKBONE) if backbone == "auto" else backbone
         self.pretrained = bool(backbone_config(self.backbone).has_weights) if pretrained == "auto" else pretrained
+        worth_tuning = torch.cuda.is_available() and data.outcome_counts[:UNLABELED].sum() >= ENOUGH_LABELS_TO_TUNE
+        self.frozen = self.pretrained and lr == "auto" and not worth_tuning if frozen == "auto" else frozen
+        self.may_be_closed = garbage == "auto"
+        self.consistency = float(self.frozen) if consistency == "auto" else consistency
         self.garbage = bool(data.outcome_counts[UNLABELED]) if garbage == "auto" else garbage
         self.lr = (2e-4 if self.pretrained else 2e-3) if lr == "auto" else lr
         self.weight_decay, self.augmentation, self.flip = weight_decay, augmentation, flip
@@ -87,28 +100,40 @@ class PUModule(LightningModule):
         self.teacher = Teacher(self.student)
         self.targets: Targets | None = None
         self.latest: dict[str, float] = {}
-        self._unlogged: list[Tensor] = []
+        self._unlogged: dict[str, list[Tensor]] = defaultdict(list)
+        *label_counts, num_unlabeled = data.outcome_counts.tolist()
+        self._labels_per_unlabeled = sum(label_counts) / num_unlabeled if num_unlabeled else 0
 
     @property
     def result(self) -> Classifier:
         """The classifier to export."""
         return self.teacher.classifier if self.teacher.fixed_at is None else self.average
 
-    def views(self, batch: TrainingBatch) -> Tensor:
-        return augment(batch.images, batch.draws, self.student.preprocessing, self.augmentation, self.flip)
+    def views(self, batch: TrainingBatch, strength: Strength) -> Tensor:
+        return augment(batch.images, batch.draws, self.student.preprocessing, strength, self.flip)
 
-    def loss(self, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
-        """The loss and the logits' size. Shapes are fixed and nothing is read back, so a graph can capture it."""
-        logits = self.student(self.views(batch))
-        losses = self.student.head(logits, batch.labels)
+    def loss(self, batch: TrainingBatch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss, and what to log. Shapes are fixed and nothing is read back, so a graph can capture it."""
+        logits, head = self.student(self.views(batch, self.augmentation)), self.student.head
+        losses = head(logits, batch.labels)
+        logged = {"train/logit_size": (logits.amax(dim=1) - logits.mean(dim=1)).mean().detach()}
         if self.targets is not None:
             # The head stays the teacher's. It only stays in the graph because DDP waits for every gradient.
             losses = self.targets.cross_entropy(logits, batch.rows) + 0 * losses
-        return (batch.weights * losses).sum(), (logits.amax(dim=1) - logits.mean(dim=1)).mean().detach()
+        elif self.consistency and self._labels_per_unlabeled:
+            with torch.no_grad():
+                weak_logits = self.average(self.views(batch, "weak"))
+            penalties, kept = head.consistency(logits, weak_logits)
+            shares = (batch.labels == UNLABELED) * self._labels_per_unlabeled  # Turns a weighted sum into a mean.
+            losses = losses + self.consistency * shares * penalties
+            logged["train/pseudo_labels_kept"] = (batch.weights * shares * kept).sum().detach()
+        loss = (batch.weights * losses).sum()
+        return loss, logged | {"train/loss": loss.detach()}
 
     def training_step(self, batch: TrainingBatch, _index: int) -> Tensor:
-        loss, logit_size = self.loss(batch)
-        self._unlogged.append(torch.stack([loss.detach(), logit_size]))
+        loss, logged = self.loss(batch)
+        for name, value in logged.items():
+            self._unlogged[name].append(value)
         return loss
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
@@ -145,13 +170,14 @@ class PUModule(LightningModule):
         ranks.wait_for_all()  # Meet now, while no rank is hours behind.
         self.data.decode(self.student.preprocessing, list(self.data.splits))
         ranks.wait_for_all()
-        labels, self.rows = self.data.splits[TRAIN].labels, self.data.readable_rows(TRAIN)
-        if not (self.garbage or self.student.head.models_labeling):
-            self.rows = self.rows[labels[self.rows] != UNLABELED]  # Unlabeled rows would have no loss.
+        labels, self.rows = (
+            self.data.splits[TRAIN].labels,
+            self.data.rows_with_loss(self.student.head, self.consistency),
+        )
         self.fitted, self.held_out = hold_out(self.rows, labels, len(self.data.classes), self.data.seed)
 
     def on_fit_start(self) -> None:
-        self.data.pixels[TRAIN].move_to(self.device)
+        self.data.caches[TRAIN].move_to(self.device)
         self.loader = self.data.loader(TRAIN, self.device)
 
     def on_train_start(self) -> None:
@@ -181,10 +207,8 @@ class PUModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def report(self, metrics: dict[str, float]) -> None:
-        """Logs at this very step. `self.log` would skip most of the held-out checks."""
         self.latest |= metrics
-        for logger in self.loggers:
-            logger.log_metrics(metrics, self.global_step)
+        self.trainer.report(metrics, self.global_step)  # type: ignore[attr-defined]
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -192,17 +216,19 @@ class PUModule(LightningModule):
         torch._foreach_lerp_(*self._averaged_tensors, 1 / horizon)
 
     def _log_training(self) -> None:
-        loss, logit_size = (ranks.add_up(torch.stack(self._unlogged).mean(dim=0)) / ranks.world_size()).tolist()
+        means = torch.stack([torch.stack(values).mean() for values in self._unlogged.values()])
+        metrics = dict(zip(self._unlogged, (ranks.add_up(means) / ranks.world_size()).tolist(), strict=True))
         self._unlogged.clear()
-        if not math.isfinite(loss):
+        if not math.isfinite(metrics["train/loss"]):
             raise self.diverged()
-        lr = self.trainer.optimizers[0].param_groups[0]["lr"]
-        self.report({"train/loss": loss, "train/logit_size": logit_size, "train/lr": lr})
+        self.report(metrics | {"train/lr": self.trainer.optimizers[0].param_groups[0]["lr"]})
 
     def _check_held_out(self) -> None:
         step, max_steps = self.global_step, self.trainer.max_steps
         ranks.share_buffers(self.average)
-        metrics = score_held_out(self.average, self.loader.in_order(self.held_out.rows), self.held_out.weights)
+        batches = self.loader.in_order(self.held_out.rows)
+        scored = ((self.average.infer(batch.images), batch.labels.to(self.device)) for batch in batches)
+        metrics = score_held_out(self.average, scored, self.held_out.weights)
         if not math.isfinite(metrics["held_out/loss"]):
             raise self.diverged()
         self.teacher.consider(self.average, metrics, step, max_steps)

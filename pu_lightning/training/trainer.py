@@ -18,6 +18,7 @@ from lightning.pytorch.plugins.environments import (
 from pu_lightning.classifier import half_precision
 from pu_lightning.data.datamodule import Auto
 from pu_lightning.errors import require
+from pu_lightning.heads import UNLABELED
 from pu_lightning.training.checkpoints import AtomicCheckpointIO
 from pu_lightning.training.module import PUModule
 
@@ -74,7 +75,9 @@ class PUTrainer(Trainer):
         on_gpu = torch.cuda.is_available() if accelerator == "auto" else accelerator != "cpu"
         require(torch.cuda.is_available() or not on_gpu, "There is no GPU here. Pass --trainer.accelerator cpu.")
         environment = _cluster_environment()
-        if isinstance(environment, SLURMEnvironment):
+        if module.frozen:
+            environment, devices, num_nodes = LightningEnvironment(), devices[:1] if isinstance(devices, list) else 1, 1
+        elif isinstance(environment, SLURMEnvironment):
             num_nodes = int(os.environ["SLURM_STEP_NUM_NODES"])
             devices = environment.world_size() // num_nodes
         super().__init__(
@@ -100,7 +103,7 @@ class PUTrainer(Trainer):
         self.show_progress = enable_progress_bar
         self.checkpoint_minutes = checkpoint_minutes
         # Small images are bound by kernel launches and CPUs by convolutions. Compiling helps neither.
-        pays = on_gpu and module.student.preprocessing.image_size >= 128
+        pays = on_gpu and not module.frozen and module.student.preprocessing.image_size >= 128
         self.compile = pays and self.max_steps * module.data.batch_size >= 1e6 if compile == "auto" else compile
         if self.compile:
             module.loss = torch.compile(module.loss, dynamic=False)  # type: ignore[method-assign]
@@ -109,8 +112,15 @@ class PUTrainer(Trainer):
         self._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         self.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
+    def report(self, metrics: dict[str, float], step: int) -> None:
+        """Logs at this very step. `LightningModule.log` would skip most of the held-out checks."""
+        for logger in self.loggers:
+            logger.log_metrics(metrics, step)
+
 
 def _default_steps(module: PUModule) -> int:
+    if module.frozen:
+        return int(min(300 + round(module.data.outcome_counts[:UNLABELED].sum() / 20, -2), 1000))
     passes, least = (10, 300) if module.pretrained else (25, 800)
     steps = passes * module.data.outcome_counts.sum() / module.data.batch_size
     return int(np.clip(round(steps, -2), least, 200_000))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pu_lightning.data import cache, decoding
-from pu_lightning.data.cache import PixelCache
+from pu_lightning.data.cache import ImageCache
 from pu_lightning.data.sources import read_images
 from pu_lightning.data.splits import ArrayImages
 from pu_lightning.errors import UserError
@@ -34,7 +34,7 @@ class WatchedImages(ArrayImages):
 
 
 def built(images, directory, workers=0, **options):
-    pixels = PixelCache(images, RGB, directory / "cache")
+    pixels = ImageCache(images, RGB, directory / "cache")
     pixels.build(workers, **options)
     return pixels
 
@@ -65,7 +65,7 @@ def test_an_interrupted_build_goes_on_where_it_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_COMMIT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         built(WatchedImages(tmp_path / "log", fail_from=1000), tmp_path)
-    with next(tmp_path.rglob("pixels.u8")).open("ab") as file:
+    with next(tmp_path.rglob("rows.bin")).open("ab") as file:
         file.write(b"half of an image")
     assert_whole(built(WatchedImages(tmp_path / "log"), tmp_path))
     assert (tmp_path / "log").stat().st_size == len(PIXELS)

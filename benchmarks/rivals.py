@@ -1,0 +1,179 @@
+"""Other ways to solve a scenario.
+
+Those built from this package's parts get the same backbone, regularisers, steps and held-out choices as it does.
+pulearn and cleanlab get the same features, and a logistic regression whose penalty is chosen by cross-validation.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pu_lightning.data.splits import TEST, TRAIN
+from pu_lightning.heads import UNLABELED, StandardSoftmax
+from pu_lightning.training.config import Config
+from pu_lightning.training.train import train
+
+PLAIN = ["--model.head=StandardSoftmax", "--model.consistency=0"]
+
+
+@dataclass
+class Answer:
+    test: np.ndarray  # p(y | x) of the test images.
+    pile: np.ndarray | None = None  # How many of each class are thought to be unlabeled.
+    suspects: np.ndarray | None = None  # Labeled rows, likeliest wrong first.
+
+
+class Fitted:
+    """A classifier trained with `fit`'s arguments, and its outputs."""
+
+    def __init__(self, args: list[str], directory: Path) -> None:
+        self.module, trainer = Config([*args, "--trainer.enable_progress_bar=false"]).build()
+        self.trained, self.data = train(self.module, trainer, directory / "last.ckpt"), self.module.data
+        (directory / "last.ckpt").unlink(missing_ok=True)
+        self.labels = self.data.splits[TRAIN].labels
+
+    def features(self, split: str, rows: np.ndarray | None = None) -> Tensor:
+        classifier = self.trained.classifier
+        batches = self.data.loader(split, classifier.device).in_order(
+            self.data.readable_rows(split) if rows is None else rows
+        )
+        return torch.cat([classifier.embed(batch.images) for batch in batches])
+
+    @torch.no_grad()
+    def probabilities(self, split: str, rows: np.ndarray | None = None) -> np.ndarray:
+        return self.trained.classifier.classify(self.features(split, rows)).softmax(dim=1).cpu().numpy()
+
+    def of_pile(self) -> np.ndarray:
+        return self.probabilities(TRAIN, np.flatnonzero(self.labels == UNLABELED))
+
+    def of_held_out_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        cross_fit = self.trained.cross_fit
+        rows = cross_fit.sample.rows if cross_fit else self.module.held_out.rows
+        rows = rows[self.labels[rows] != UNLABELED]
+        if cross_fit:
+            return cross_fit.held_out_logits(self.features(TRAIN, rows), rows).softmax(
+                dim=1
+            ).cpu().numpy(), self.labels[rows]
+        return self.probabilities(TRAIN, rows), self.labels[rows]
+
+
+def labeled_only(args: list[str], directory: Path, consistency: float = 0) -> dict[str, Answer]:
+    fitted = Fitted([*args, *PLAIN, "--model.garbage=false", f"--model.consistency={consistency}"], directory)
+    pile = fitted.of_pile().sum(axis=0) if fitted.data.outcome_counts[UNLABELED] else None
+    return {"FixMatch" if consistency else "labeled only": Answer(fitted.probabilities(TEST), pile)}
+
+
+def fixmatch(args: list[str], directory: Path) -> dict[str, Answer]:
+    return labeled_only(args, directory, consistency=1)
+
+
+def elkan_noto(args: list[str], directory: Path) -> dict[str, Answer]:
+    """Learns p(s | x), and divides each label's probability by its mean over that label's held-out rows."""
+    fitted = Fitted([*args, *PLAIN, "--model.garbage=true"], directory)
+    held_out, labels = fitted.of_held_out_labels()
+    frequency = np.array([held_out[labels == label, label].mean() for label in range(len(fitted.data.classes))])
+    test = fitted.probabilities(TEST)
+    pile = _with_garbage(fitted.of_pile()[:, :-1] / frequency) * np.append(1 - frequency, 1)
+    return {
+        "unlabeled as garbage": Answer(test),
+        "Elkan-Noto": Answer(_with_garbage(test[:, :-1] / frequency), _normalised(pile).sum(axis=0)),
+    }
+
+
+class NonNegativePU(StandardSoftmax):
+    """Kiryo et al.'s non-negative risk (2017) with the log loss, for several classes of known label frequency."""
+
+    def __init__(self, num_labels: int, garbage: bool, frequencies: list[float], labeled_share: float) -> None:
+        super().__init__(num_labels, garbage)
+        self.register_buffer("frequencies", torch.tensor(frequencies))
+        self.labeled_share = labeled_share
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The risk belongs to the batch, so every row gets the same value."""
+        losses, given, is_labeled = -logits.float().log_softmax(dim=1), labels.clamp(min=0), labels != UNLABELED
+        as_labeled = self.labeled_share * is_labeled / is_labeled.sum().clamp(min=1)
+        as_pile = (1 - self.labeled_share) * ~is_labeled / (~is_labeled).sum().clamp(min=1)
+        as_class = as_labeled / self.frequencies[given]
+        known_risk = (as_class * losses.gather(1, given[:, None])[:, 0]).sum()
+        garbage_risk = ((as_pile + as_labeled - as_class) * losses[:, -1]).sum()
+        return (known_risk + garbage_risk.abs()).expand(len(labels))  # `abs` climbs back from a negative risk.
+
+
+def nnpu(args: list[str], directory: Path) -> dict[str, Answer]:
+    """The one rival that is told the true class sizes."""
+    data = Config(args).build_data()
+    counts = data.outcome_counts[:UNLABELED]
+    prior = {
+        "frequencies": (counts / np.bincount(data.truth)[: len(counts)]).tolist(),
+        "labeled_share": float(counts.sum() / len(data.truth)),
+    }
+    head = json.dumps({"class_path": "benchmarks.rivals.NonNegativePU", "init_args": prior})
+    fitted = Fitted([*args, *PLAIN, f"--model.head={head}", "--model.garbage=true"], directory)
+    return {"nnPU, given the prior": Answer(fitted.probabilities(TEST))}
+
+
+def all_labels(args: list[str], directory: Path) -> dict[str, Answer]:
+    """The ceiling: every image has its true label, garbage included."""
+    (simulate,) = (json.loads(arg.partition("=")[2]) for arg in args if arg.startswith("--data.simulate="))
+    classes = simulate["classes"]
+    garbage = sorted(set(range(10)) - {member for group in classes.values() for member in group})
+    everything = json.dumps({"classes": classes | ({"garbage": garbage} if garbage else {})})
+    others = [arg for arg in args if not arg.startswith("--data.simulate=")]
+    return {
+        "all labels": Answer(Fitted([*others, f"--data.simulate={everything}", *PLAIN], directory).probabilities(TEST))
+    }
+
+
+def libraries(args: list[str], directory: Path) -> dict[str, Answer]:
+    from cleanlab.classification import CleanLearning
+    from cleanlab.outlier import OutOfDistribution
+    from pulearn import ElkanotoPuClassifier
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+
+    fitted = Fitted([*args, "--trainer.max_steps=1"], directory)
+    project, labels = fitted.trained.cross_fit.projection, fitted.labels
+    points, test = (project(fitted.features(split)).cpu().numpy() for split in (TRAIN, TEST))
+    labeled, pile = np.flatnonzero(labels != UNLABELED), points[labels == UNLABELED]
+
+    def tuned(points: np.ndarray, targets: np.ndarray) -> LogisticRegression:
+        grid = {"C": np.logspace(-2, 1, 7)}
+        search = GridSearchCV(LogisticRegression(max_iter=500), grid, scoring="neg_log_loss", refit=False)
+        return LogisticRegression(max_iter=500, **search.fit(points, targets).best_params_)
+
+    one_against_rest = []
+    for label in range(len(fitted.data.classes)):
+        targets = np.where(labels == label, 1, -1)
+        model = ElkanotoPuClassifier(tuned(points, targets), hold_out_ratio=0.2, random_state=0)
+        model.fit(points, targets)
+        one_against_rest.append(model)
+
+    def by_pulearn(points: np.ndarray) -> np.ndarray:
+        return _with_garbage(np.stack([model.predict_proba(points)[:, 1] for model in one_against_rest], axis=1))
+
+    cleaner = CleanLearning(tuned(points[labeled], labels[labeled]), seed=0, find_label_issues_kwargs={"n_jobs": 1})
+    cleaner.fit(points[labeled], labels[labeled])
+    outliers = OutOfDistribution()
+    threshold = np.percentile(outliers.fit_score(features=points[labeled], verbose=False), 5)
+
+    def by_cleanlab(points: np.ndarray) -> np.ndarray:
+        is_known = outliers.score(features=points) >= threshold
+        return _with_garbage(cleaner.predict_proba(points) * is_known[:, None])
+
+    suspects = labeled[cleaner.get_label_issues()["label_quality"].argsort()]
+    return {
+        "pulearn": Answer(by_pulearn(test), by_pulearn(pile).sum(axis=0)),
+        "cleanlab": Answer(by_cleanlab(test), by_cleanlab(pile).sum(axis=0), suspects),
+    }
+
+
+def _with_garbage(known: np.ndarray) -> np.ndarray:
+    return _normalised(np.column_stack([known, (1 - known.sum(axis=1)).clip(min=0)]))
+
+
+def _normalised(rows: np.ndarray) -> np.ndarray:
+    return rows / rows.sum(axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""Fits the head on fixed features, by cross-fitting."""

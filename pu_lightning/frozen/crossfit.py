@@ -1,0 +1,108 @@
+"""Fits a head on features, such that every row can be scored by networks that never saw its label."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pu_lightning.classifier import Classifier
+from pu_lightning.data.sampling import Sample, Sampler, subsample
+from pu_lightning.data.splits import count_outcomes
+from pu_lightning.frozen.blend import Blend
+from pu_lightning.frozen.members import FOLDS, Members, Regulariser
+from pu_lightning.heads import UNLABELED, Head
+from pu_lightning.neck import Neck, Projection
+
+REGULARISERS = [
+    Regulariser(noise=0.2, pull=0.0, jitter=0.3),
+    Regulariser(noise=0.5, pull=0.5, jitter=1.2),
+    Regulariser(noise=0.5, pull=1.0, jitter=0.0),
+    Regulariser(noise=0.8, pull=0.0, jitter=0.0),
+]
+BATCH_SIZE = 256
+GARBAGE_EVIDENCE = 7.0  # How much held-out log-likelihood a garbage class must gain to be believed in.
+_MAX_BLENDED_LOGITS = 2_000_000
+
+
+class CrossFit:
+    def __init__(self, head: Head, rows: np.ndarray, labels: np.ndarray, seed: int, max_rows: int = 60_000) -> None:
+        """`labels` covers all rows. Of `rows`, about `max_rows` labeled and as many unlabeled ones are used."""
+        self.head, self.labels, self.seed = head, labels, seed
+        self.sample = subsample(rows, labels, head.num_labels, max_rows, seed)
+        shuffled = np.random.default_rng([seed, *b"folds"]).permutation(self.sample.rows)
+        self.folds = np.zeros(len(labels), np.int64)  # Any fold will do for a row outside the sample.
+        self.folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(shuffled)) % FOLDS
+
+    def fit(
+        self,
+        features: Tensor,
+        steps: int,
+        may_be_closed: bool,
+        consistency: float = 0.0,
+        report: Callable[[dict[str, float], int], None] = lambda *_: None,
+    ) -> None:
+        """`features` are those of `sample.rows`. If the set `may_be_closed`, garbage has to earn its place."""
+        torch.manual_seed(self.seed)
+        head, device, labels = self.head, features.device, self.labels[self.sample.rows]
+        size = int(np.clip(4 * head.num_classes, 64, 256))
+        self.projection = Projection(features.shape[1], min(size, features.shape[1]))
+        self.projection.fit(features)
+        points = self.projection(features)
+
+        may_be_closed = may_be_closed and head.garbage and head.models_labeling and head.num_labels > 1
+        closed = [replace(regulariser, closed=True) for regulariser in REGULARISERS if may_be_closed]
+        self.members = Members(REGULARISERS + closed, head, points.shape[1], units=size).to(device)
+        samplers = [self._sampler_without(fold) for fold in range(FOLDS)]
+        consistency *= bool((labels == UNLABELED).any())
+        self.members.fit(points, torch.from_numpy(labels).to(device), samplers, steps, consistency, report)
+        self.members.requires_grad_(False)
+
+        limit = _MAX_BLENDED_LOGITS // head.num_classes
+        places, weights = subsample(np.arange(len(labels)), labels, head.num_labels, limit, self.seed)
+        chunks = np.array_split(places, len(places) // 1024 + 1)
+        logits = torch.cat([self.own_fold(self.members(points[at]), self.sample.rows[at]) for at in chunks], dim=1)
+        row_weights = torch.tensor((weights * self.sample.weights)[labels[places]], dtype=torch.float32, device=device)
+        losses = {}
+        for first in range(0, len(self.members.heads), len(REGULARISERS)):
+            blend = Blend(list(range(first, first + len(REGULARISERS))), self.members.heads[first + 1])
+            blend.to(device).requires_grad_()
+            losses[blend] = blend.fit(logits, torch.from_numpy(labels[places]).to(device), row_weights)
+        self.open_blend, *closed_blends = losses
+        self.garbage_evidence = (
+            min((losses[blend] for blend in closed_blends), default=np.inf) - losses[self.open_blend]
+        )
+        self.blend = closed_blends[0] if self.garbage_evidence < GARBAGE_EVIDENCE else self.open_blend
+
+    def member_logits(self, features: Tensor) -> Tensor:
+        return self.members(self.projection(features))
+
+    def own_fold(self, member_logits: Tensor, rows: np.ndarray) -> Tensor:
+        """For each row, the logits of the members that it was held out from."""
+        return member_logits[:, self.folds[rows], np.arange(len(rows))]
+
+    def held_out_logits(self, features: Tensor, rows: np.ndarray) -> Tensor:
+        return self.blend(self.own_fold(self.member_logits(features), rows))
+
+    @torch.no_grad()
+    def install_in(self, classifier: Classifier) -> None:
+        """The mean of the members' logits is one wide network, which any runtime can run."""
+        members, blend = self.members, self.blend
+        shares = blend.log_weights.exp()[:, None, None, None] / FOLDS
+        hidden_weight = members.hidden_weight[blend.chosen].mT.flatten(0, 2)
+        neck = Neck(classifier.feature_width, components=hidden_weight.shape[1], units=len(hidden_weight))
+        neck.projection = self.projection
+        neck.hidden.load_state_dict({"weight": hidden_weight, "bias": members.hidden_bias[blend.chosen].flatten()})
+        classifier.insert_neck(neck)
+        weight = (shares * members.output_weight[blend.chosen]).flatten(0, 2).T
+        bias = (shares * members.output_bias[blend.chosen]).sum(dim=(0, 1, 2)) + blend.offsets()
+        classifier.linear.load_state_dict({"weight": weight, "bias": bias})
+        classifier.head.load_state_dict(blend.head.state_dict())
+
+    def _sampler_without(self, fold: int) -> Sampler:
+        """Samples places in `sample.rows`."""
+        labels, num_labels = self.labels[self.sample.rows], self.head.num_labels
+        places = np.flatnonzero(self.folds[self.sample.rows] != fold)
+        makes_up = count_outcomes(labels, num_labels) / np.maximum(count_outcomes(labels[places], num_labels), 1)
+        return Sampler.favouring_labels(Sample(places, self.sample.weights * makes_up), labels, BATCH_SIZE, self.seed)

@@ -1,0 +1,46 @@
+"""Ranks the labeled rows by how likely their label is wrong."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pu_lightning import ranks
+from pu_lightning.classifier import Classifier
+from pu_lightning.data.datamodule import PUDataModule
+from pu_lightning.data.splits import TRAIN
+from pu_lightning.frozen.crossfit import CrossFit
+from pu_lightning.frozen.fit import embed_rows
+from pu_lightning.heads import UNLABELED, ModifiedSoftmax
+from pu_lightning.results.tables import write_table
+
+_JUDGE_ROWS = 10_000
+_JUDGE_STEPS = 300
+
+
+def write_suspects(path: Path, embedder: Classifier, data: PUDataModule, judge: CrossFit | None, steps: int) -> None:
+    """Each label is judged by networks that were fitted without it, through a head with a floor.
+
+    Without a floor, a given label is certain. If `judge` has none, one that has is fitted for at most `steps`.
+    """
+    train, rows = data.splits[TRAIN], data.readable_rows(TRAIN)
+    if judge is None or not (isinstance(judge.head, ModifiedSoftmax) and judge.head.floor):
+        head = ModifiedSoftmax(len(data.classes), embedder.head.garbage, floor=True)
+        head.start_from(torch.tensor(data.outcome_counts[:UNLABELED]), data.outcome_counts[UNLABELED])
+        judge = CrossFit(head, rows, train.labels, data.seed, max_rows=_JUDGE_ROWS)
+        judge.fit(embed_rows(embedder, data, judge.sample.rows), min(steps, _JUDGE_STEPS), may_be_closed=False)
+
+    rows = rows[train.labels[rows] != UNLABELED]
+    verdicts = torch.zeros(len(rows), 2, dtype=torch.float64, device=embedder.device)
+    for batch in data.loader(TRAIN, embedder.device).in_order(rows, "Checking labels"):
+        labels = batch.labels.to(embedder.device)
+        logits = judge.held_out_logits(embedder.embed(batch.images), batch.rows.numpy())
+        others = judge.blend.head.posterior(logits, labels).scatter(1, labels[:, None], 0)
+        places = np.searchsorted(rows, batch.rows.numpy())
+        verdicts[places] = torch.stack([others.sum(dim=1), others.argmax(dim=1)], dim=1).double()
+    p_wrong, suggested = ranks.add_up(verdicts).cpu().numpy().T
+    if ranks.rank() == 0:
+        order, names = np.argsort(-p_wrong, kind="stable"), np.array(embedder.classes, dtype=object)
+        columns = [names[train.labels[rows[order]]], names[suggested[order].astype(int)], p_wrong[order].round(6)]
+        lines = zip(train.images.ids(rows[order]), *columns, strict=True)
+        write_table(path, ["id", "given_label", "suggested_label", "p_wrong"], lines)
