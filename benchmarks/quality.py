@@ -49,7 +49,7 @@ def methods_for(scenario: Scenario) -> list[Method]:
         *([rivals.labeled_only] if is_multiclass else []),
         *([rivals.fixmatch] if is_multiclass and has_pile else []),
         *([rivals.elkan_noto, rivals.nnpu] if scenario.has_garbage else []),
-        *([rivals.libraries] if scenario.sizes else []),
+        *([rivals.libraries] if scenario.sizes and scenario.has_garbage else []),
         rivals.all_labels,
     ]
 

@@ -54,6 +54,7 @@ def _small_pile(sizes: list[int], labels: list[int]) -> Scenario:
 SCENARIOS = {
     "small-pile": _small_pile([800, 600, 500, 400, 700, 500], [160, 30, 100, 20, 70, 20]),
     "small-pile-unequal": _small_pile([1500, 150, 800, 200, 600, 250], [150, 30, 80, 30, 60, 50]),
+    "small-closed": Scenario(_each(TEN), [0.08] * 10, sizes=dict.fromkeys(TEN, 500)),
     "pu-147": Scenario([[1, 4, 7]], [1 / 6]),
     "pu-tops": Scenario([[0, 2, 4, 6]], [500 / 24_000]),
     "open": Scenario(_each(SIX), [0.5, 0.3, 0.2, 0.1, 0.05, 0.02]),

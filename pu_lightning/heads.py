@@ -15,6 +15,7 @@ from torch.nn import functional as F
 UNLABELED = -1
 OTHER = "(other)"  # The garbage class's name in every output.
 PSEUDO_LABEL_THRESHOLD = 0.95
+_GARBAGE_FLOOR_RATE = 0.1
 
 
 class Head(nn.Module):
@@ -124,7 +125,7 @@ class ModifiedSoftmax(Head):
 
     models_labeling = True
     log_a: Tensor
-    log_g: Tensor
+    slow_log_g: Tensor
 
     def __init__(self, num_labels: int, garbage: bool, floor: bool = True) -> None:
         """The modified softmax.
@@ -135,11 +136,18 @@ class ModifiedSoftmax(Head):
         super().__init__(num_labels, garbage)
         self.floor = floor
         self.log_b2 = nn.Parameter(torch.zeros(num_labels))  # In logs: b itself has no gradient at 0.
-        for name, is_learned in [("log_a", floor), ("log_g", floor and garbage)]:
+        for name, is_learned, rate in [("log_a", floor, 1), ("slow_log_g", floor and garbage, _GARBAGE_FLOOR_RATE)]:
             if is_learned:
-                self.register_parameter(name, nn.Parameter(torch.full((num_labels,), math.log(0.05 / num_labels))))
+                self.register_parameter(
+                    name, nn.Parameter(torch.full((num_labels,), math.log(0.05 / num_labels) / rate))
+                )
             else:
                 self.register_buffer(name, torch.full((num_labels,), -math.inf), persistent=False)
+
+    @property
+    def log_g(self) -> Tensor:
+        """Learned slowly: at full speed, garbage explains the labels away before the network knows the classes."""
+        return self.slow_log_g * _GARBAGE_FLOOR_RATE
 
     def options(self) -> dict[str, float | bool]:
         return {"floor": self.floor}
@@ -153,7 +161,7 @@ class ModifiedSoftmax(Head):
         if self.floor:
             self.log_a.copy_((0.05 * frequency / frequency.sum()).log())
         if self.floor and self.garbage:
-            self.log_g.copy_(self.log_a + frequency.mean().log())
+            self.slow_log_g.copy_((self.log_a + frequency.mean().log()) / _GARBAGE_FLOOR_RATE)
 
     def label_frequency(self) -> Tensor:
         """p(labeled | class), for each known class."""

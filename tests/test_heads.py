@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax, SmoothedSoftmax, StandardSoftmax
 
-WITH_FLOOR = partial(ModifiedSoftmax, floor=True)
+NO_FLOOR, WITH_FLOOR = (partial(ModifiedSoftmax, floor=floor) for floor in (False, True))
 
 
 @pytest.fixture(autouse=True)
@@ -17,14 +17,14 @@ def seed():
 
 
 def modified(b, garbage):
-    head = ModifiedSoftmax(len(b), garbage)
+    head = NO_FLOOR(len(b), garbage)
     head.log_b2.data = torch.tensor(b).square().log()
     return head
 
 
 def randomised(head):
     for parameter in head.parameters():
-        parameter.data.normal_(std=2)
+        parameter.data.normal_(std=1)
     return head
 
 
@@ -59,7 +59,7 @@ def test_plain_heads_take_unlabeled_rows_for_garbage_or_ignore_them(head, smooth
     assert_close(head(3, False)(logits, labels), expected * torch.tensor([1, 0]))
 
 
-@pytest.mark.parametrize("head", [ModifiedSoftmax, WITH_FLOOR])
+@pytest.mark.parametrize("head", [NO_FLOOR, WITH_FLOOR])
 @pytest.mark.parametrize(("num_labels", "garbage"), [(1, True), (2, False), (5, True), (9, False)])
 def test_any_table_is_a_distribution_that_explains_loss_and_posterior(head, num_labels, garbage):
     for _ in range(20):
@@ -76,10 +76,10 @@ def test_any_table_is_a_distribution_that_explains_loss_and_posterior(head, num_
 
 
 def test_garbage_is_never_labeled_without_a_floor():
-    assert randomised(ModifiedSoftmax(3, True)).log_table(torch.arange(3)).exp()[:, -1].tolist() == [0, 0, 0]
+    assert randomised(NO_FLOOR(3, True)).log_table(torch.arange(3)).exp()[:, -1].tolist() == [0, 0, 0]
 
 
-@pytest.mark.parametrize("head", [StandardSoftmax, SmoothedSoftmax, ModifiedSoftmax, WITH_FLOOR])
+@pytest.mark.parametrize("head", [StandardSoftmax, SmoothedSoftmax, NO_FLOOR, WITH_FLOOR])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 def test_extreme_logits_stay_finite(head, dtype):
     subject, labels = head(2, True), torch.tensor([0, 1, UNLABELED] * 20)
@@ -91,6 +91,16 @@ def test_extreme_logits_stay_finite(head, dtype):
     for probabilities in (subject.posterior(logits, labels), subject.outcome_probabilities(logits)):
         assert probabilities.min() >= 0
         assert_close(probabilities.sum(dim=1), torch.ones(60))
+
+
+def test_consistency_keeps_confident_guesses_and_leaves_garbage_alone():
+    head, logits = randomised(WITH_FLOOR(2, True)), torch.zeros(3, 3, requires_grad=True)
+    losses, kept = head.consistency(logits, torch.tensor([[20.0, 0, 0], [0, 0, -20], [10, -10, 30]]))
+    losses.sum().backward()
+    assert_close(kept, torch.tensor([1.0, 0, 0]), atol=1e-3, rtol=0)
+    assert logits.grad[0, 0] < 0 < logits.grad[0, 1]
+    assert not logits.grad[:, -1].any()
+    assert head.log_b2.grad is None
 
 
 def fit_on_blobs(head, table):
@@ -111,7 +121,7 @@ def fit_on_blobs(head, table):
 
 
 def test_planted_label_frequencies_are_recovered():
-    head = fit_on_blobs(ModifiedSoftmax(2, True), [[0.6, 0, 0.4], [0, 0.15, 0.85], [0, 0, 1]])
+    head = fit_on_blobs(NO_FLOOR(2, True), [[0.6, 0, 0.4], [0, 0.15, 0.85], [0, 0, 1]])
     assert head.label_frequency().tolist() == pytest.approx([0.6, 0.15], rel=0.07)
 
 

@@ -9,7 +9,6 @@ import torch
 from pu_lightning import interruptions, ranks
 from pu_lightning.data.splits import TRAIN
 from pu_lightning.errors import UserError, one_line, require
-from pu_lightning.heads import UNLABELED
 from pu_lightning.results.printout import MAX_PRINTED_CLASSES, describe_summary
 from pu_lightning.results.summary import write_results
 from pu_lightning.run_directory import RunDirectory
@@ -71,16 +70,15 @@ def fit(config: Config) -> dict[str, Any]:
 
 def _opening(config: Config, module: PUModule, trainer: PUTrainer) -> str:
     data, device = module.data, trainer.strategy.root_device
-    counts = data.outcome_counts
-    rows = [(name, f"{count:,}") for name, count in zip(data.classes, counts, strict=False)]
+    rows = [(name, f"{count:,}") for name, count in zip(data.classes, data.outcome_counts, strict=False)]
     others = "".join(f", {len(split.labels):,} for {name}" for name, split in data.splits.items() if name != TRAIN)
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     how = "frozen" if module.frozen else "fine-tuned" if module.pretrained else "from scratch"
     chosen = ", ".join(f"{key}={config.config[key]}" for key in config.automatic)
     return "\n".join(
         [
-            f"{config.config.data.source}: {counts[:UNLABELED].sum():,} labeled images, "
-            f"{counts[UNLABELED]:,} unlabeled{others}",
+            f"{config.config.data.source}: {data.num_labeled:,} labeled images, "
+            f"{data.num_unlabeled:,} unlabeled{others}",
             table(["class", "labels"], rows, MAX_PRINTED_CLASSES),
             f"Model: {type(module.student.head).__name__} on {module.backbone}, {how}",
             f"Device: {trainer.num_nodes * trainer.num_devices} × {hardware}",

@@ -77,6 +77,10 @@ class PUDataModule(LightningDataModule):
         self.splits = {name: split for name, split in splits.items() if split.classes}
         self.warnings += [f"The {name} split has no labels, so it is not used." for name in splits.keys() - self.splits]
         self.outcome_counts = count_outcomes(self.splits[TRAIN].labels, len(self.classes))
+        self.num_labeled, self.num_unlabeled = (
+            int(self.outcome_counts[:UNLABELED].sum()),
+            int(self.outcome_counts[UNLABELED]),
+        )
         self.native_size = native_size(self.splits[TRAIN].images)
         self.batch_size = self._default_batch_size() if batch_size == "auto" else batch_size
 

@@ -22,7 +22,8 @@ REGULARISERS = [
     Regulariser(noise=0.8, pull=0.0, jitter=0.0),
 ]
 BATCH_SIZE = 256
-GARBAGE_EVIDENCE = 7.0  # How much held-out log-likelihood a garbage class must gain to be believed in.
+# How much held-out log-likelihood garbage must gain to be believed in. Very few labels can only show so much.
+GARBAGE_EVIDENCE, GARBAGE_EVIDENCE_PER_LABEL = 7.0, 0.06
 _MAX_BLENDED_LOGITS = 2_000_000
 
 
@@ -51,11 +52,9 @@ class CrossFit:
         self.projection.fit(features)
         points = self.projection(features)
 
-        may_be_closed = may_be_closed and head.garbage and head.models_labeling and head.num_labels > 1
         closed = [replace(regulariser, closed=True) for regulariser in REGULARISERS if may_be_closed]
         self.members = Members(REGULARISERS + closed, head, points.shape[1], units=size).to(device)
         samplers = [self._sampler_without(fold) for fold in range(FOLDS)]
-        consistency *= bool((labels == UNLABELED).any())
         self.members.fit(points, torch.from_numpy(labels).to(device), samplers, steps, consistency, report)
         self.members.requires_grad_(False)
 
@@ -69,11 +68,14 @@ class CrossFit:
             blend = Blend(list(range(first, first + len(REGULARISERS))), self.members.heads[first + 1])
             blend.to(device).requires_grad_()
             losses[blend] = blend.fit(logits, torch.from_numpy(labels[places]).to(device), row_weights)
-        self.open_blend, *closed_blends = losses
-        self.garbage_evidence = (
-            min((losses[blend] for blend in closed_blends), default=np.inf) - losses[self.open_blend]
-        )
-        self.blend = closed_blends[0] if self.garbage_evidence < GARBAGE_EVIDENCE else self.open_blend
+        self.open_blend, self.blend = next(iter(losses)), next(reversed(losses))
+        needed = min(GARBAGE_EVIDENCE, GARBAGE_EVIDENCE_PER_LABEL * (labels != UNLABELED).sum())
+        if losses[self.blend] - losses[self.open_blend] > needed:
+            self.blend = self.open_blend
+
+    @property
+    def is_closed(self) -> bool:
+        return self.blend is not self.open_blend
 
     def member_logits(self, features: Tensor) -> Tensor:
         return self.members(self.projection(features))

@@ -11,7 +11,9 @@ from pu_lightning.classifier import Classifier
 from pu_lightning.data.datamodule import PUDataModule
 from pu_lightning.data.splits import TRAIN
 from pu_lightning.frozen.crossfit import CrossFit
+from pu_lightning.heads import UNLABELED
 
+QUICK_ROWS, QUICK_STEPS = 10_000, 200  # For a cross-fit that only advises a fine-tuning run.
 Report = Callable[[dict[str, float], int], None]
 
 
@@ -33,6 +35,22 @@ def embed_rows(classifier: Classifier, data: PUDataModule, rows: np.ndarray) -> 
     for batch in data.loader(TRAIN, classifier.device).in_order(rows, "Embedding"):
         features[np.searchsorted(rows, batch.rows.numpy())] = classifier.embed(batch.images)
     return ranks.add_up(features)
+
+
+def looks_closed(classifier: Classifier, data: PUDataModule) -> bool:
+    """Whether the pile seems to hold no garbage, judged on the features of a network that is yet to be trained.
+
+    Training cannot tell: once a network starts to memorise its labels, it calls the rest of their class garbage.
+    """
+    labels = data.splits[TRAIN].labels
+    cross_fit = CrossFit(classifier.head, data.readable_rows(TRAIN), labels, data.seed, max_rows=QUICK_ROWS)
+    features, rows = embed_rows(classifier, data, cross_fit.sample.rows), cross_fit.sample.rows
+    cross_fit.fit(features, QUICK_STEPS, may_be_closed=True, consistency=1)
+    # Features that do not tell the known classes apart would not show garbage either.
+    places = np.flatnonzero(labels[rows] != UNLABELED)[:: len(data.classes) // 100 + 1]
+    guesses = cross_fit.held_out_logits(features[places], rows[places]).argmax(dim=1).cpu().numpy()
+    is_able = (guesses != labels[rows[places]]).mean() < 0.4 * (1 - 1 / len(data.classes))
+    return bool(ranks.highest(int(cross_fit.is_closed and is_able))[0])
 
 
 def held_out_logits(cross_fit: CrossFit, classifier: Classifier, data: PUDataModule) -> Iterator[tuple[Tensor, Tensor]]:

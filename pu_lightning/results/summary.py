@@ -23,6 +23,7 @@ class Trained:
     held_out: dict[str, float]
     embedder: Classifier  # The network that has memorised least.
     cross_fit: CrossFit | None
+    is_closed: bool
     steps: int
     images_per_second: float
 
@@ -50,7 +51,7 @@ def write_results(run: RunDirectory, trained: Trained, data: PUDataModule) -> di
             summary["truth"], metrics["count_error"] = compare_with_truth(
                 summary["label_frequency"], classifier.classes, train.labels[rows], data.truth[rows]
             )
-    closed = cross_fit is not None and cross_fit.blend is not cross_fit.open_blend
+    closed = trained.is_closed and classifier.head.garbage
     warnings = [*data.warnings, *caveats(summary, classifier.head, data.outcome_counts, fold_spread, closed)]
     return summary | {"metrics": metrics, "images_per_second": trained.images_per_second, "warnings": warnings}
 

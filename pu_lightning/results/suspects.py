@@ -10,12 +10,9 @@ from pu_lightning.classifier import Classifier
 from pu_lightning.data.datamodule import PUDataModule
 from pu_lightning.data.splits import TRAIN
 from pu_lightning.frozen.crossfit import CrossFit
-from pu_lightning.frozen.fit import embed_rows
+from pu_lightning.frozen.fit import QUICK_ROWS, QUICK_STEPS, embed_rows
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
 from pu_lightning.results.tables import write_table
-
-_JUDGE_ROWS = 10_000
-_JUDGE_STEPS = 300
 
 
 def write_suspects(path: Path, embedder: Classifier, data: PUDataModule, judge: CrossFit | None, steps: int) -> None:
@@ -26,9 +23,9 @@ def write_suspects(path: Path, embedder: Classifier, data: PUDataModule, judge: 
     train, rows = data.splits[TRAIN], data.readable_rows(TRAIN)
     if judge is None or not (isinstance(judge.head, ModifiedSoftmax) and judge.head.floor):
         head = ModifiedSoftmax(len(data.classes), embedder.head.garbage, floor=True)
-        head.start_from(torch.tensor(data.outcome_counts[:UNLABELED]), data.outcome_counts[UNLABELED])
-        judge = CrossFit(head, rows, train.labels, data.seed, max_rows=_JUDGE_ROWS)
-        judge.fit(embed_rows(embedder, data, judge.sample.rows), min(steps, _JUDGE_STEPS), may_be_closed=False)
+        head.start_from(torch.tensor(data.outcome_counts[:UNLABELED]), data.num_unlabeled)
+        judge = CrossFit(head, rows, train.labels, data.seed, max_rows=QUICK_ROWS)
+        judge.fit(embed_rows(embedder, data, judge.sample.rows), min(steps, QUICK_STEPS), may_be_closed=False)
 
     rows = rows[train.labels[rows] != UNLABELED]
     verdicts = torch.zeros(len(rows), 2, dtype=torch.float64, device=embedder.device)

@@ -43,8 +43,8 @@ class Config(LightningCLI):
             parser_class=Parser,
             parser_kwargs={"prog": f"python -m pu_lightning {command}", "dump_header": [f"format {FORMAT_VERSION}"]},
         )
-        if self.config.model.frozen == "auto" and self.config.trainer.max_steps != "auto":
-            self.config.model.frozen = False
+        if self.config.model.frozen == "auto" and {self.config.trainer.max_steps, self.config.model.lr} != {"auto"}:
+            self.config.model.frozen = False  # Whoever sets these means to train the backbone.
         self.config.data.source = absolute_source(self.config.data.source)
         self.run = RunDirectory(self.config.run_dir or self.default_directory())
         self.config.run_dir = str(self.run.path)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning.pytorch import LightningModule
@@ -12,7 +12,6 @@ from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 
 from pu_lightning import ranks
-from pu_lightning.backbones import SMALL_CONVNET, backbone_config
 from pu_lightning.classifier import Classifier
 from pu_lightning.data.augmentation import Strength, augment
 from pu_lightning.data.batches import TrainingBatch
@@ -20,20 +19,25 @@ from pu_lightning.data.datamodule import Auto, PUDataModule
 from pu_lightning.data.sampling import Sampler, hold_out
 from pu_lightning.data.splits import TRAIN
 from pu_lightning.errors import UserError, require
+from pu_lightning.frozen.fit import QUICK_STEPS, looks_closed
+from pu_lightning.frozen.members import NEVER
 from pu_lightning.heads import UNLABELED, HeadFactory, ModifiedSoftmax
-from pu_lightning.preprocessing import SMALL_IMAGE
 from pu_lightning.results.scores import describe_head, score_held_out
 from pu_lightning.storage import digest
 from pu_lightning.terminal import say
+from pu_lightning.training.choices import Consistency, Garbage, choose_backbone, choose_consistency, choose_garbage
 from pu_lightning.training.teacher import Targets, Teacher, frozen_copy
 
-DEFAULT_BACKBONE = "convnext_atto.d2_in1k"
-ENOUGH_LABELS_TO_TUNE = 1000
+if TYPE_CHECKING:
+    from pu_lightning.training.trainer import PUTrainer
+
 HEAD_LR = 0.02
 WARM_UP_SHARE = 0.05
 
 
 class PUModule(LightningModule):
+    trainer: "PUTrainer"
+
     def __init__(
         self,
         data: PUDataModule,
@@ -42,72 +46,72 @@ class PUModule(LightningModule):
         frozen: bool | Auto = "auto",
         backbone_args: dict[str, Any] | None = None,
         head: HeadFactory = ModifiedSoftmax,
-        garbage: bool | Auto = "auto",
+        garbage: Garbage | Auto = "auto",
         lr: float | Auto = "auto",
         weight_decay: float = 0.05,
         augmentation: Strength = "strong",
         flip: bool = False,
-        consistency: float | Auto = "auto",
+        consistency: Consistency | Auto = "auto",
     ) -> None:
         """A head on a timm backbone.
 
         Args:
-            backbone: A timm name. `auto` is small_convnet for images up to 64 px, else convnext_atto.d2_in1k.
+            backbone: A timm name. `auto` is convnext_atto.d2_in1k, or small_convnet for small images with many labels.
             pretrained: Start from the backbone's published weights. `auto` does if it has any.
             frozen: Keep the backbone as it is and fit only the head, in seconds. `auto` does for a pretrained
                 backbone, unless there is a GPU and 1,000 labels, or you set `lr` or `trainer.max_steps`.
             backbone_args: Passed on to `timm.create_model`.
             head: ModifiedSoftmax, StandardSoftmax, SmoothedSoftmax or the path of your own class.
-            garbage: Add a class for images of none of the known classes. `auto` does if any image is unlabeled.
-                A frozen fit then leaves it empty unless the labels show that there are such images.
+            garbage: Add a class for images of none of the known classes. `if_seen` leaves it empty unless the
+                labels show that there are such images. `auto` is that, if any image is unlabeled.
             lr: The backbone's peak learning rate.
             weight_decay: AdamW's, for the weight matrices.
             augmentation: `weak` shifts the images. `strong` also warps, recolours and cuts holes in them.
             flip: Mirror half of the images. Good for photos, wrong for text.
-            consistency: The weight of FixMatch's loss on unlabeled images.
+            consistency: The weight of FixMatch's loss. `if_closed` is 1 where there is no garbage, and else 0.
         """
         super().__init__()
         require(lr == "auto" or lr > 0, "model.lr must be above 0.")
         require(weight_decay >= 0, "model.weight_decay cannot be negative.")
-        require(consistency == "auto" or consistency >= 0, "model.consistency cannot be negative.")
-        self.data = data
-        is_for_scratch = data.native_size <= SMALL_IMAGE and frozen is not True and pretrained is not True
-        self.backbone = (SMALL_CONVNET if is_for_scratch else DEFAULT_BACKBONE) if backbone == "auto" else backbone
-        self.pretrained = bool(backbone_config(self.backbone).has_weights) if pretrained == "auto" else pretrained
-        worth_tuning = torch.cuda.is_available() and data.outcome_counts[:UNLABELED].sum() >= ENOUGH_LABELS_TO_TUNE
-        self.frozen = self.pretrained and lr == "auto" and not worth_tuning if frozen == "auto" else frozen
-        self.may_be_closed = garbage == "auto"
-        self.consistency = float(self.frozen) if consistency == "auto" else consistency
-        self.garbage = bool(data.outcome_counts[UNLABELED]) if garbage == "auto" else garbage
-        self.lr = (2e-4 if self.pretrained else 2e-3) if lr == "auto" else lr
-        self.weight_decay, self.augmentation, self.flip = weight_decay, augmentation, flip
-        require(
-            len(data.classes) > 1 or (self.garbage and data.outcome_counts[UNLABELED]),
-            f"The only class is '{data.classes[0]}'. Add another, or unlabeled images and a garbage class.",
-        )
+        require(isinstance(consistency, str) or consistency >= 0, "model.consistency cannot be negative.")
         require(
             data.outcome_counts[:UNLABELED].max() > 1,
             "Every class has just one label, so none can be held out to guide training. Label more images.",
         )
+        require(
+            len(data.classes) > 1 or (garbage and data.num_unlabeled),
+            f"The only class is '{data.classes[0]}'. Add another, or unlabeled images and a garbage class.",
+        )
+        models_labeling = head(len(data.classes), True).models_labeling
+        self.data, self.weight_decay, self.augmentation, self.flip = data, weight_decay, augmentation, flip
+        self.backbone, self.pretrained, self.frozen = choose_backbone(data, backbone, pretrained, frozen)
+        self.garbage = choose_garbage(data, models_labeling) if garbage == "auto" else garbage
+        self.consistency = choose_consistency(models_labeling, self.frozen) if consistency == "auto" else consistency
+        self.lr = (2e-4 if self.pretrained else 2e-3) if lr == "auto" else lr
+        self.may_be_closed = self.garbage == "if_seen" and models_labeling and len(data.classes) > 1
+        self.is_closed = not self.garbage
 
         arguments = backbone_args or {}
         preprocessing = data.preprocessing_for(self.backbone, arguments, self.pretrained)
         self.student = Classifier(
-            data.classes, self.garbage, head, preprocessing, self.backbone, arguments, self.pretrained
+            data.classes, bool(self.garbage), head, preprocessing, self.backbone, arguments, self.pretrained
         )
-        self.student.head.start_from(torch.tensor(data.outcome_counts[:UNLABELED]), data.outcome_counts[UNLABELED])
+        self.student.head.start_from(torch.tensor(data.outcome_counts[:UNLABELED]), data.num_unlabeled)
         self.average = frozen_copy(self.student)
         self.teacher = Teacher(self.student)
         self.targets: Targets | None = None
         self.latest: dict[str, float] = {}
         self._unlogged: dict[str, list[Tensor]] = defaultdict(list)
-        *label_counts, num_unlabeled = data.outcome_counts.tolist()
-        self._labels_per_unlabeled = sum(label_counts) / num_unlabeled if num_unlabeled else 0
 
     @property
     def result(self) -> Classifier:
         """The classifier to export."""
         return self.teacher.classifier if self.teacher.fixed_at is None else self.average
+
+    @property
+    def consistency_weight(self) -> float:
+        weight = float(self.is_closed) if self.consistency == "if_closed" else self.consistency
+        return weight if self.data.num_unlabeled else 0
 
     def views(self, batch: TrainingBatch, strength: Strength) -> Tensor:
         return augment(batch.images, batch.draws, self.student.preprocessing, strength, self.flip)
@@ -120,12 +124,14 @@ class PUModule(LightningModule):
         if self.targets is not None:
             # The head stays the teacher's. It only stays in the graph because DDP waits for every gradient.
             losses = self.targets.cross_entropy(logits, batch.rows) + 0 * losses
-        elif self.consistency and self._labels_per_unlabeled:
+        elif self.consistency_weight:
             with torch.no_grad():
                 weak_logits = self.average(self.views(batch, "weak"))
             penalties, kept = head.consistency(logits, weak_logits)
-            shares = (batch.labels == UNLABELED) * self._labels_per_unlabeled  # Turns a weighted sum into a mean.
-            losses = losses + self.consistency * shares * penalties
+            shares = (batch.labels == UNLABELED) * (
+                self.data.num_labeled / self.data.num_unlabeled
+            )  # From a sum to a mean.
+            losses = losses + self.consistency_weight * shares * penalties
             logged["train/pseudo_labels_kept"] = (batch.weights * shares * kept).sum().detach()
         loss = (batch.weights * losses).sum()
         return loss, logged | {"train/loss": loss.detach()}
@@ -139,11 +145,12 @@ class PUModule(LightningModule):
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         """The rest of a step happens here: `on_train_batch_end` would come after the checkpoint is saved."""
         super().optimizer_step(*args, **kwargs)
-        self._update_average()
-        if self.global_step % self.trainer.log_every_n_steps == 0 or self.global_step == self.trainer.max_steps:  # type: ignore[attr-defined]
-            self._log_training()
-        if self.teacher.fixed_at is None and self.global_step >= self.teacher.next_check:
-            self._check_held_out()
+        step = self.global_step + 1  # Lightning counts this step only afterwards.
+        self._update_average(step)
+        if step % self.trainer.log_every_n_steps == 0 or step == self.trainer.max_steps:
+            self._log_training(step)
+        if self.teacher.fixed_at is None and step >= self.teacher.next_check:
+            self._check_held_out(step)
 
     def train_dataloader(self) -> "_Sized":
         steps_left = self.trainer.max_steps - self.global_step
@@ -172,13 +179,22 @@ class PUModule(LightningModule):
         ranks.wait_for_all()
         labels, self.rows = (
             self.data.splits[TRAIN].labels,
-            self.data.rows_with_loss(self.student.head, self.consistency),
+            self.data.rows_with_loss(self.student.head, self.consistency_weight),
         )
         self.fitted, self.held_out = hold_out(self.rows, labels, len(self.data.classes), self.data.seed)
 
     def on_fit_start(self) -> None:
         self.data.caches[TRAIN].move_to(self.device)
         self.loader = self.data.loader(TRAIN, self.device)
+        is_new = self.trainer.ckpt_path is None
+        if self.may_be_closed and is_new and self.trainer.max_steps >= QUICK_STEPS:
+            self._rule_out_garbage_if_unseen()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["is_closed"] = self.is_closed
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.is_closed = checkpoint["is_closed"]
 
     def on_train_start(self) -> None:
         self._averaged_tensors = self.average.learned_tensors(), self.student.learned_tensors()
@@ -206,25 +222,31 @@ class PUModule(LightningModule):
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_up_then_cosine)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def report(self, metrics: dict[str, float]) -> None:
+    def report(self, metrics: dict[str, float], step: int) -> None:
         self.latest |= metrics
-        self.trainer.report(metrics, self.global_step)  # type: ignore[attr-defined]
+        self.trainer.report(metrics, step)
+
+    def _rule_out_garbage_if_unseen(self) -> None:
+        self.is_closed = looks_closed(self.average, self.data)
+        if self.is_closed:
+            for classifier in (self.student, self.average):
+                classifier.linear.bias.data[-1] = NEVER
 
     @torch.no_grad()
-    def _update_average(self) -> None:
-        horizon = 1 + min(self.global_step / 5, self.trainer.max_steps / 40)
+    def _update_average(self, step: int) -> None:
+        horizon = 1 + min(step / 5, self.trainer.max_steps / 40)
         torch._foreach_lerp_(*self._averaged_tensors, 1 / horizon)
 
-    def _log_training(self) -> None:
+    def _log_training(self, step: int) -> None:
         means = torch.stack([torch.stack(values).mean() for values in self._unlogged.values()])
         metrics = dict(zip(self._unlogged, (ranks.add_up(means) / ranks.world_size()).tolist(), strict=True))
         self._unlogged.clear()
         if not math.isfinite(metrics["train/loss"]):
             raise self.diverged()
-        self.report(metrics | {"train/lr": self.trainer.optimizers[0].param_groups[0]["lr"]})
+        self.report(metrics | {"train/lr": self.trainer.optimizers[0].param_groups[0]["lr"]}, step)
 
-    def _check_held_out(self) -> None:
-        step, max_steps = self.global_step, self.trainer.max_steps
+    def _check_held_out(self, step: int) -> None:
+        max_steps = self.trainer.max_steps
         ranks.share_buffers(self.average)
         batches = self.loader.in_order(self.held_out.rows)
         scored = ((self.average.infer(batch.images), batch.labels.to(self.device)) for batch in batches)
@@ -232,23 +254,23 @@ class PUModule(LightningModule):
         if not math.isfinite(metrics["held_out/loss"]):
             raise self.diverged()
         self.teacher.consider(self.average, metrics, step, max_steps)
-        self.report(metrics | describe_head(self.average))
+        self.report(metrics | describe_head(self.average), step)
         if self.student.head.models_labeling and self.teacher.is_overdue(step, max_steps):
-            self._fix_teacher()
+            self._fix_teacher(step)
 
-    def _fix_teacher(self) -> None:
+    def _fix_teacher(self, step: int) -> None:
         """Rewinds to the teacher, to forget what was memorised since."""
-        self.teacher.fixed_at = self.global_step
+        self.teacher.fixed_at = step
         for classifier in (self.student, self.average):
             classifier.load_state_dict(self.teacher.classifier.state_dict())
         for state in self.trainer.optimizers[0].state.values():
             state["exp_avg"].zero_()  # Or momentum would move the head on.
-        self.report({"teacher/step": self.teacher.step})
-        say(f"Step {self.global_step}: the held-out loss has stopped falling. Step {self.teacher.step} now teaches.")
+        self.report({"teacher/step": self.teacher.step}, step)
+        say(f"Step {step}: the held-out loss has stopped falling. Step {self.teacher.step} now teaches.")
 
     def diverged(self) -> UserError:
         return UserError(
-            f"Training diverged (NaN or infinity) by step {self.global_step}. Any earlier checkpoint is kept. "
+            f"Training diverged (NaN or infinity) near step {self.global_step}. Any earlier checkpoint is kept. "
             "Lower --model.lr, or try --trainer.precision 32-true."
         )
 

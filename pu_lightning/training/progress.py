@@ -26,7 +26,7 @@ class Progress(Callback):
         self.seconds += now - self.counted_to
         self.step, self.counted_to = trainer.global_step, now
         if self.step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
-            module.report({"train/images_per_second": self.step * module.data.batch_size / self.seconds})
+            module.report({"train/images_per_second": self.step * module.data.batch_size / self.seconds}, self.step)
         self.bar.set_postfix({name: module.latest[key] for key, name in _SHOWN.items() if key in module.latest}, False)
         self.bar.update()
 

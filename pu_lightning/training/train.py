@@ -31,15 +31,23 @@ def _fine_tune(module: PUModule, trainer: PUTrainer, checkpoint: Path) -> Traine
     module.to(trainer.strategy.root_device)
     ranks.share_buffers(module.result)
     speed = trainer.max_steps * module.data.batch_size / progress.seconds
-    return Trained(module.result, module.teacher.metrics, module.teacher.classifier, None, trainer.max_steps, speed)
+    return Trained(
+        module.result,
+        module.teacher.metrics,
+        module.teacher.classifier,
+        None,
+        module.is_closed,
+        trainer.max_steps,
+        speed,
+    )
 
 
 def _fit_frozen(module: PUModule, trainer: PUTrainer) -> Trained:
     classifier, data, started = module.student.to(trainer.strategy.root_device), module.data, time.monotonic()
     cross_fit = fit_frozen(
-        classifier, data, trainer.max_steps, module.may_be_closed, module.consistency, trainer.report
+        classifier, data, trainer.max_steps, module.may_be_closed, module.consistency_weight, trainer.report
     )
     speed = data.outcome_counts.sum().item() / (time.monotonic() - started)
     held_out = score_held_out(classifier, held_out_logits(cross_fit, classifier, data), cross_fit.sample.weights)
     trainer.report(held_out | describe_head(classifier), trainer.max_steps)
-    return Trained(classifier, held_out, classifier, cross_fit, trainer.max_steps, speed)
+    return Trained(classifier, held_out, classifier, cross_fit, cross_fit.is_closed, trainer.max_steps, speed)

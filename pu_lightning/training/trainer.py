@@ -18,7 +18,6 @@ from lightning.pytorch.plugins.environments import (
 from pu_lightning.classifier import half_precision
 from pu_lightning.data.datamodule import Auto
 from pu_lightning.errors import require
-from pu_lightning.heads import UNLABELED
 from pu_lightning.training.checkpoints import AtomicCheckpointIO
 from pu_lightning.training.module import PUModule
 
@@ -32,6 +31,7 @@ Precision = Literal["bf16-mixed", "16-mixed", "32-true"]
 
 class PUTrainer(Trainer):
     callbacks: list[Callback]
+    log_every_n_steps: int
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class PUTrainer(Trainer):
 
 def _default_steps(module: PUModule) -> int:
     if module.frozen:
-        return int(min(300 + round(module.data.outcome_counts[:UNLABELED].sum() / 20, -2), 1000))
+        return int(min(300 + round(module.data.num_labeled / 20, -2), 1000))
     passes, least = (10, 300) if module.pretrained else (25, 800)
     steps = passes * module.data.outcome_counts.sum() / module.data.batch_size
     return int(np.clip(round(steps, -2), least, 200_000))

@@ -47,7 +47,14 @@ def test_every_head_learns(tmp_path, head, garbage):
 
 def test_the_command_says_what_it_found_and_what_came_of_it(tmp_path):
     done = subprocess.run([*COMMAND, *fit_args(tmp_path, steps=150)], capture_output=True, text=True, check=True)
-    for words in ["1,235 unlabeled", "three      28", "Device: 1 ×", "model.garbage=True", "Test: accuracy", "(true)"]:
+    for words in [
+        "1,235 unlabeled",
+        "three      28",
+        "Device: 1 ×",
+        "model.garbage=if_seen",
+        "Test: accuracy",
+        "(true)",
+    ]:
         assert words in done.stdout
     assert "150/150" in done.stderr
     assert "Warning" not in done.stderr
@@ -60,7 +67,7 @@ def test_one_known_class_with_three_labels(tmp_path):
     assert summary["classes"] == ["pos", "(other)"]
     assert {"validation/ece", "test/ece"} <= summary["metrics"].keys()
     assert "neg: scored as (other)" in str(summary["warnings"])
-    assert "Under 10 labels for pos" in str(summary["warnings"])
+    assert "Under 20 labels for pos" in str(summary["warnings"])
     assert len(read_csv(tmp_path / "run/predictions.csv")) == 257
 
 

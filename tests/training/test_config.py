@@ -33,7 +33,7 @@ def test_the_default_directory_follows_the_experiment_and_not_the_machine():
         (["--model.backbone", "resnet81"], "no backbone 'resnet81'. The nearest are: resnet"),
         (["--model.backbone", "resnet18.a9"], "no weights 'resnet18.a9'"),
         (["--model.backbone", "resnet18", "--model.pretrained", "false"], "--model.backbone_args"),
-        (["--model.pretrained", "true"], "no pretrained weights"),
+        (["--model.backbone", "small_convnet", "--model.pretrained", "true"], "no pretrained weights"),
         (["--model.lr", "fast"], "model.lr cannot be fast. Give float or 'auto'"),
         (["--model.lr", "-1"], "model.lr must be above 0"),
         (["--model.head", "SmoothedSoftmax", "--model.head.smoothing", "2"], "smoothing must be"),

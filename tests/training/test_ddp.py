@@ -33,7 +33,7 @@ def test_two_ranks_give_the_loss_gradients_and_metrics_of_one(tmp_path):
     """1,437 rows and a batch of 31 do not divide evenly. The teacher is fixed early, to cover both phases."""
 
     def args(name, *more):
-        options = ["--data.batch_size", "31", "--model.head.floor", "true", "--trainer.log_every_n_steps", "1"]
+        options = ["--data.batch_size", "31", "--model.consistency", "1", "--trainer.log_every_n_steps", "1"]
         options += ["--trainer.precision", "32-true", "--model.lr", "1e-4"]
         options += with_callback("RecordGradients", path=tmp_path / f"{name}.pt") + TWO_PHASES
         return fit_args(tmp_path / name, *options, *more, model=NO_BATCH_NORM, steps=25)

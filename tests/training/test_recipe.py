@@ -18,6 +18,7 @@ from tests.helpers import TINY, fit_args, read_csv, run_fit, write_pets
 
 # Nothing slows memorisation down here, so the recipe is all that stands against it.
 MEMORISING = ["--model.augmentation", "none", "--model.lr", "0.005", "--data.batch_size", "96"]
+MEMORISING += ["--model.head.floor", "false"]
 
 
 def test_the_recipe_holds_where_the_plain_likelihood_collapses(tmp_path, monkeypatch):
@@ -55,7 +56,7 @@ def test_the_truth_and_the_test_split_do_not_steer_training(tmp_path):
 
 @pytest.mark.parametrize("distilling", [False, True])
 def test_the_loss_is_one_graph(tmp_path, distilling):
-    module, _ = Config(fit_args(tmp_path, "--model.head.floor", "true")[1:]).build()
+    module, _ = Config(fit_args(tmp_path, "--model.consistency", "1")[1:]).build()
     images, labels = torch.zeros(4, 8, 8, 1, dtype=torch.uint8), torch.tensor([0, 3, UNLABELED, UNLABELED])
     batch = TrainingBatch(torch.arange(4), images, labels, torch.ones(4), torch.zeros(4, NUM_DRAWS))
     if distilling:
@@ -71,12 +72,12 @@ def test_nothing_is_read_back_between_logging_steps(tmp_path):
     class Watch(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
             if function.__name__ in ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__"):
-                read_backs.add(trainer.global_step)
+                read_backs.add(trainer.global_step + 1)
             return function(*args, **kwargs or {})
 
     with Watch():
         trainer.fit(module)
-    assert read_backs - {0} == {1, 11, SWITCH, 30}  # Three held-out checks, and the last step's log.
+    assert read_backs == {1, 11, SWITCH, SWITCH + 1, 30}  # Checks, the teacher's pass and the last log.
 
 
 def test_a_recovering_loss_gets_its_chance_before_the_teacher_is_fixed(finished_run):
