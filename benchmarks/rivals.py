@@ -5,6 +5,7 @@ pulearn and cleanlab get the same features, and a logistic regression whose pena
 """
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -148,9 +149,13 @@ def libraries(args: list[str], directory: Path) -> dict[str, Answer]:
     one_against_rest = []
     for label in range(len(fitted.data.classes)):
         targets = np.where(labels == label, 1, -1)
-        model = ElkanotoPuClassifier(tuned(points, targets), hold_out_ratio=0.2, random_state=0)
-        model.fit(points, targets)
-        one_against_rest.append(model)
+        base = tuned(points, targets)
+        for seed in range(20):
+            with suppress(ValueError):  # Its hold-out is not stratified, and can miss every label.
+                model = ElkanotoPuClassifier(base, hold_out_ratio=0.2, random_state=seed)
+                model.fit(points, targets)
+                one_against_rest.append(model)
+                break
 
     def by_pulearn(points: np.ndarray) -> np.ndarray:
         return _with_garbage(np.stack([model.predict_proba(points)[:, 1] for model in one_against_rest], axis=1))

@@ -7,18 +7,18 @@ predicting and writing. The files are hard links to a thousand 32 px PNGs.
 """
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-CASES = [(10_000, 10), (100_000, 10), (1_000_000, 10), (100_000, 1000), (1_000_000, 1000)]
+from benchmarks.commands import measure
+
+CASES = [(100_000, 10), (1_000_000, 10), (100_000, 1000), (1_000_000, 1000)]
 DISTINCT_IMAGES = 1000
 LABELED_EVERY = 20
+SMALL_AND_SHORT = ['--model.backbone_args={"width": 8}', "--trainer.max_steps=20", "--data.batch_size=128"]
 
 
 def write_pile(root: Path, num_images: int, num_classes: int) -> Path:
@@ -33,24 +33,13 @@ def write_pile(root: Path, num_images: int, num_classes: int) -> Path:
     return root / "images"
 
 
-def measure(source: Path, run_dir: Path) -> tuple[float, float]:
-    """Seconds, and the largest resident size of any of the command's processes in GB."""
-    command = [sys.executable, "-m", "pu_lightning", "fit", "--data.source", source, "--run_dir", run_dir]
-    command += ["--data.cache_dir", run_dir.with_name("cache"), "--model.backbone_args", '{"width": 8}']
-    command += ["--trainer.max_steps", "20", "--data.batch_size", "128", "--wandb.mode", "disabled"]
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("fit failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
-
-
 def main() -> None:
     print("| Images | Classes | Pixels | Whole command | Peak memory |\n|---|---|---|---|---|")
     for num_images, num_classes in CASES:
         with tempfile.TemporaryDirectory() as directory:
-            seconds, memory = measure(write_pile(Path(directory), num_images, num_classes), Path(directory, "run"))
+            options = [f"--data.source={write_pile(Path(directory), num_images, num_classes)}", *SMALL_AND_SHORT]
+            options += [f"--run_dir={directory}/run", f"--data.cache_dir={directory}/cache", "--wandb.mode=disabled"]
+            seconds, memory, _ = measure("pu_lightning", "fit", *options)
         pixels = num_images * 32 * 32 * 3 / 1e9
         print(f"| {num_images:,} | {num_classes:,} | {pixels:.2f} GB | {seconds:.0f} s | {memory:.2f} GB |", flush=True)
 

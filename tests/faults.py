@@ -18,7 +18,7 @@ def with_callback(name, **arguments):
     return ["--trainer.callbacks+", json.dumps(callback, default=str)]
 
 
-SWITCH = 21
+SWITCH = 28  # The second held-out check, on digits with a batch of 32.
 TWO_PHASES = with_callback("FixTeacher", step=SWITCH)
 
 

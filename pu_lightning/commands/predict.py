@@ -1,6 +1,7 @@
 """Writes p(y | x) for new images to a CSV file."""
 
 import argparse
+import time
 from pathlib import Path
 
 from pu_lightning.classifier import Classifier, best_device
@@ -29,6 +30,7 @@ def main(args: list[str]) -> None:
     images = read_images(options.images)
     table = PredictionColumns(classifier.classes)
     skipped: list[str] = []
+    started = time.monotonic()
     with atomic_write(output) as file, progress_bar("Predicting", len(images), 0, "images") as bar:
         file.write(csv_bytes([["id", *table.header]]))
         for rows, pixels, unreadable in decode_all(images, classifier.preprocessing, default_workers()):
@@ -38,6 +40,7 @@ def main(args: list[str]) -> None:
             skipped += [f"{images.ids([row])[0]} ({reason})" for row, reason in unreadable.items()]
             bar.update(len(rows))
         require(len(skipped) < len(images), f"Cannot read {some_of(skipped)}. Give JPEG or PNG files.")
+    speed = len(images) / (time.monotonic() - started)
     for image in skipped:
         say(f"Skipped {image}")
-    say(f"Wrote {len(images) - len(skipped):,} predictions to {output}")
+    say(f"Wrote {len(images) - len(skipped):,} predictions to {output} ({speed:,.0f} images/s)")

@@ -149,7 +149,7 @@ class PUModule(LightningModule):
         self._update_average(step)
         if step % self.trainer.log_every_n_steps == 0 or step == self.trainer.max_steps:
             self._log_training(step)
-        if self.teacher.fixed_at is None and step >= self.teacher.next_check:
+        if self.teacher.wants_check(step, self.trainer.max_steps, len(self.held_out.rows) / self.data.batch_size):
             self._check_held_out(step)
 
     def train_dataloader(self) -> "_Sized":
@@ -246,16 +246,15 @@ class PUModule(LightningModule):
         self.report(metrics | {"train/lr": self.trainer.optimizers[0].param_groups[0]["lr"]}, step)
 
     def _check_held_out(self, step: int) -> None:
-        max_steps = self.trainer.max_steps
         ranks.share_buffers(self.average)
         batches = self.loader.in_order(self.held_out.rows)
         scored = ((self.average.infer(batch.images), batch.labels.to(self.device)) for batch in batches)
         metrics = score_held_out(self.average, scored, self.held_out.weights)
         if not math.isfinite(metrics["held_out/loss"]):
             raise self.diverged()
-        self.teacher.consider(self.average, metrics, step, max_steps)
+        self.teacher.consider(self.average, metrics, step)
         self.report(metrics | describe_head(self.average), step)
-        if self.student.head.models_labeling and self.teacher.is_overdue(step, max_steps):
+        if self.student.head.models_labeling and self.teacher.is_overdue(step, self.trainer.max_steps):
             self._fix_teacher(step)
 
     def _fix_teacher(self, step: int) -> None:

@@ -18,6 +18,7 @@ class Progress(Callback):
     def on_train_start(self, trainer: Trainer, _module: Any) -> None:
         self.bar = progress_bar("Training", trainer.max_steps, trainer.global_step, "steps", self.shown, delay=0)
         self.step, self.counted_to = trainer.global_step, time.monotonic()
+        self.logged = self.step, self.seconds
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         if trainer.global_step == self.step:  # Gradients are still accumulating.
@@ -26,7 +27,9 @@ class Progress(Callback):
         self.seconds += now - self.counted_to
         self.step, self.counted_to = trainer.global_step, now
         if self.step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
-            module.report({"train/images_per_second": self.step * module.data.batch_size / self.seconds}, self.step)
+            speed = (self.step - self.logged[0]) * module.data.batch_size / (self.seconds - self.logged[1])
+            module.report({"train/images_per_second": speed}, self.step)
+            self.logged = self.step, self.seconds
         self.bar.set_postfix({name: module.latest[key] for key, name in _SHOWN.items() if key in module.latest}, False)
         self.bar.update()
 

@@ -27,19 +27,22 @@ class Teacher(nn.Module):
         super().__init__()
         self.classifier = frozen_copy(classifier)
         self.metrics = {"held_out/loss": math.inf}
-        self.step = 0
-        self.next_check = 1
+        self.step = self.checked_at = 0
         self.last_loss = math.inf
         self.is_falling = True
         self.fixed_at: int | None = None
 
-    def consider(self, candidate: Classifier, metrics: dict[str, float], step: int, max_steps: int) -> None:
+    def consider(self, candidate: Classifier, metrics: dict[str, float], step: int) -> None:
         self.is_falling, self.last_loss = metrics["held_out/loss"] < self.last_loss, metrics["held_out/loss"]
         if self.last_loss < self.metrics["held_out/loss"]:
             self.classifier.load_state_dict(candidate.state_dict())
             self.metrics, self.step = metrics, step
-        # Often at first: a pretrained backbone can peak within a hundred steps.
-        self.next_check = min(step + max(10, min(step // 4, max_steps // 25)), max_steps)
+        self.checked_at = step
+
+    def wants_check(self, step: int, max_steps: int, held_out_batches: float) -> bool:
+        """Often at first, as a pretrained backbone can peak early, but for a tenth of the time at most."""
+        interval = max(10, 3 * held_out_batches, min(self.checked_at / 4, max_steps / 25))
+        return self.fixed_at is None and (step - self.checked_at >= interval or step == max_steps)
 
     def is_overdue(self, step: int, max_steps: int) -> bool:
         """Whether the held-out loss has stopped improving, with steps left in which to imitate the best.
@@ -50,7 +53,7 @@ class Teacher(nn.Module):
         return step - self.step >= patience and max_steps - step >= patience and not self.is_falling
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("metrics", "step", "next_check", "last_loss", "fixed_at")}
+        return {name: getattr(self, name) for name in ("metrics", "step", "checked_at", "last_loss", "fixed_at")}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -19,6 +19,7 @@ from pu_lightning.classifier import half_precision
 from pu_lightning.data.datamodule import Auto
 from pu_lightning.errors import require
 from pu_lightning.training.checkpoints import AtomicCheckpointIO
+from pu_lightning.training.compilation import CompiledLoss
 from pu_lightning.training.module import PUModule
 
 # Lightning's notes and advice are about settings that the recipe takes care of.
@@ -38,7 +39,7 @@ class PUTrainer(Trainer):
         module: PUModule,
         max_steps: int | Auto = "auto",
         precision: Precision | Literal[32] | Auto = "auto",
-        compile: bool | Auto = "auto",
+        compile: bool | Literal["graph"] | Auto = "auto",
         accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto",
         devices: int | list[int] | Auto = "auto",
         num_nodes: int = 1,
@@ -56,7 +57,8 @@ class PUTrainer(Trainer):
         Args:
             max_steps: The number of optimizer steps. `auto` grows with the number of images.
             precision: `auto` is bf16 where the hardware has it, fp16 on older GPUs and fp32 on other CPUs.
-            compile: Use `torch.compile`. `auto` does for long runs on large images on a GPU.
+            compile: Use `torch.compile`. `auto` does for long runs on large images on a GPU. `graph` also replays
+                the forward and backward pass as CUDA graphs.
             accelerator: `auto` is the GPU, if there is one.
             devices: Processes per node. `auto` is one per GPU. Under `srun`, Slurm's tasks decide.
             num_nodes: Under `srun`, Slurm decides.
@@ -106,7 +108,11 @@ class PUTrainer(Trainer):
         pays = on_gpu and not module.frozen and module.student.preprocessing.image_size >= 128
         self.compile = pays and self.max_steps * module.data.batch_size >= 1e6 if compile == "auto" else compile
         if self.compile:
-            module.loss = torch.compile(module.loss, dynamic=False)  # type: ignore[method-assign]
+            as_graph = self.compile == "graph" and on_gpu and accumulate_grad_batches == 1
+            if self.compile == "graph" and not as_graph:
+                module.data.warn("CUDA graphs need a GPU and no gradient accumulation. The step is only compiled.")
+            compiled = CompiledLoss(module.loss, as_graph, module.data.cache_dir / "compiled", module.data.warn)
+            module.loss = compiled  # type: ignore[method-assign]
 
         # Lightning's own signal handling exits without saving, and under DDP it makes every step wait for the GPU.
         self._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]

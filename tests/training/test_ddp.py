@@ -36,7 +36,7 @@ def test_two_ranks_give_the_loss_gradients_and_metrics_of_one(tmp_path):
         options = ["--data.batch_size", "31", "--model.consistency", "1", "--trainer.log_every_n_steps", "1"]
         options += ["--trainer.precision", "32-true", "--model.lr", "1e-4"]
         options += with_callback("RecordGradients", path=tmp_path / f"{name}.pt") + TWO_PHASES
-        return fit_args(tmp_path / name, *options, *more, model=NO_BATCH_NORM, steps=25)
+        return fit_args(tmp_path / name, *options, *more, model=NO_BATCH_NORM, steps=32)
 
     assert cli.main(args("one")) == 0
     done = run_in_processes(args("two", *TWO_RANKS, "--trainer.accumulate_grad_batches", "2"))

@@ -16,7 +16,7 @@ def test_an_offline_run_holds_the_config_and_every_logged_value(tmp_path, monkey
         logged.setdefault(values.pop(STEP), {}).update(values)
     assert logged == read_metrics(tmp_path / "metrics.csv")
     assert [step for step, row in logged.items() if "train/loss" in row] == [5, 10, 15, 20]
-    assert {"held_out/loss", "head_label_frequency/two"} <= logged[11].keys()
+    assert {"held_out/loss", "head_label_frequency/two"} <= logged[14].keys()
     assert logged[20]["label_frequency/two"] == summary["label_frequency"]["two"]
     assert logged[20]["test/accuracy"] == summary["metrics"]["test/accuracy"]
     assert wandb_records.as_dict(wandb_records.run_record(file).config.update)["model"]["backbone"] == "small_convnet"

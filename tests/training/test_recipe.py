@@ -77,14 +77,14 @@ def test_nothing_is_read_back_between_logging_steps(tmp_path):
 
     with Watch():
         trainer.fit(module)
-    assert read_backs == {1, 11, SWITCH, SWITCH + 1, 30}  # Checks, the teacher's pass and the last log.
+    assert read_backs - {31} == {SWITCH // 2, SWITCH, 30}  # Two held-out checks and the last log. 31 is the teardown.
 
 
 def test_a_recovering_loss_gets_its_chance_before_the_teacher_is_fixed(finished_run):
     classifier = Classifier.load(finished_run)
     teacher, overdue = Teacher(classifier), []
     for step, loss in [(10, 0.5), (50, 3.0), (200, 0.9), (250, 0.4), (300, 0.41), (400, 0.45)]:
-        teacher.consider(classifier, {"held_out/loss": loss}, step, 1000)
+        teacher.consider(classifier, {"held_out/loss": loss}, step)
         overdue.append(teacher.is_overdue(step, 1000))
     assert (teacher.step, overdue) == (250, [False] * 5 + [True])
 

@@ -1,0 +1,27 @@
+"""Times whole commands."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+
+class Measured(NamedTuple):
+    seconds: float
+    gigabytes: float  # The largest resident size of any of its processes.
+    output: str
+
+
+def measure(module: str, *args: object) -> Measured:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, "-m", module, *map(str, args)], stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            sys.exit(errors.read())
+        return Measured(seconds, usage.ru_maxrss / 1e6, output.read())

@@ -1,0 +1,170 @@
+"""What people write without this package. Each runs as its own command, and prints its steady images per second."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import repeat
+
+import timm
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+WORKERS = min(len(os.sched_getaffinity(0)), 16)
+WARM_UP_STEPS = 5
+
+
+@dataclass
+class Work:
+    source: str
+    backbone: str
+    size: int
+    batch: int
+    steps: int
+
+    def model(self, classes: int = 11) -> nn.Module:
+        return timm.create_model(self.backbone, num_classes=classes).to(DEVICE, memory_format=torch.channels_last)
+
+    def loader(self, training: bool) -> Iterable:
+        options = {"auto_augment": "rand-m9-mstd0.5", "re_prob": 0.25} if training else {}
+        images = ImageFolder(self.source)
+        return timm.data.create_loader(
+            images, self.size, self.batch, training, num_workers=WORKERS, device=DEVICE, pin_memory=ON_GPU, **options
+        )
+
+    def noise(self) -> tuple[torch.Tensor, torch.Tensor]:
+        images = torch.randn(self.batch, 3, self.size, self.size).to(DEVICE, memory_format=torch.channels_last)
+        return images, torch.zeros(self.batch, dtype=torch.long, device=DEVICE)
+
+
+class Stopwatch:
+    """Leaves out the first steps."""
+
+    def __init__(self) -> None:
+        self.steps = self.images = 0
+
+    def tick(self, images: int) -> None:
+        self.steps += 1
+        self.images += images
+        if self.steps == WARM_UP_STEPS:
+            self.images, self.started = 0, self._now()
+
+    def speed(self) -> float:
+        return self.images / (self._now() - self.started)
+
+    def _now(self) -> float:
+        if ON_GPU:
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+
+def _for_ever(loader: Iterable) -> Iterable:
+    return (batch for _ in repeat(None) for batch in loader)
+
+
+def _train(work: Work, batches: Iterable, mode: str | None = None) -> float:
+    model, watch = work.model(), Stopwatch()
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    forward = torch.compile(model, dynamic=False, mode=mode) if ON_GPU else model
+    for _, (images, labels) in zip(range(work.steps), batches, strict=False):
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE.type, torch.bfloat16):
+            loss = F.cross_entropy(forward(images.contiguous(memory_format=torch.channels_last)), labels)
+        loss.backward()
+        optimizer.step()
+        watch.tick(len(images))
+    return watch.speed()
+
+
+def train_alone(work: Work) -> float:
+    return _train(work, repeat(work.noise()), mode="reduce-overhead")
+
+
+def train_with_timm(work: Work) -> float:
+    return _train(work, _for_ever(work.loader(training=True)))
+
+
+def train_with_lightning(work: Work) -> float:
+    import lightning
+
+    watch = Stopwatch()
+
+    class Module(lightning.LightningModule):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = timm.create_model(work.backbone, num_classes=11)
+
+        def training_step(self, batch: list[torch.Tensor], _index: int) -> torch.Tensor:
+            watch.tick(len(batch[0]))
+            return F.cross_entropy(self.model(batch[0]), batch[1])
+
+        def configure_optimizers(self) -> torch.optim.Optimizer:
+            return torch.optim.AdamW(self.parameters())
+
+    steps = [transforms.RandomResizedCrop(work.size), transforms.RandAugment(), transforms.ToTensor()]
+    images = ImageFolder(work.source, transforms.Compose(steps))
+    loader = DataLoader(images, work.batch, shuffle=True, num_workers=WORKERS, drop_last=True, persistent_workers=True)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    lightning.Trainer(max_steps=work.steps, precision="bf16-mixed", devices=1, **quiet).fit(Module(), loader)
+    return watch.speed()
+
+
+@torch.no_grad()
+def _infer(model: nn.Module, batches: Iterable) -> tuple[float, torch.Tensor, torch.Tensor]:
+    """In the precision of `predict`: fp32 on a CPU."""
+    watch, outputs, labels = Stopwatch(), [], []
+    for images, given in batches:
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=ON_GPU):
+            outputs.append(model.eval()(images.contiguous(memory_format=torch.channels_last)))
+        labels.append(given)
+        watch.tick(len(images))
+    return watch.speed(), torch.cat(outputs).float().cpu(), torch.cat(labels).cpu()
+
+
+def predict_alone(work: Work) -> float:
+    return _infer(work.model(), repeat(work.noise(), work.steps))[0]
+
+
+def predict_with_timm(work: Work) -> float:
+    return _infer(work.model(), work.loader(training=False))[0]
+
+
+def frozen_with_sklearn(work: Work) -> float:
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.preprocessing import scale
+
+    speed, features, labels = _infer(work.model(classes=0), work.loader(training=False))
+    LogisticRegressionCV(Cs=4).fit(scale(features), labels)
+    return speed
+
+
+def decode_with_timm(work: Work) -> float:
+    watch = Stopwatch()
+    for images, _ in work.loader(training=False):
+        watch.tick(len(images))
+    return watch.speed()
+
+
+def decode_into_cache(work: Work) -> float:
+    """This package's side of `decode_with_timm`."""
+    import tempfile
+
+    from pu_lightning.data.datamodule import PUDataModule
+
+    with tempfile.TemporaryDirectory() as cache:
+        data = PUDataModule(work.source, work.size, cache_dir=cache)
+        preprocessing, started = data.preprocessing_for(work.backbone, {}, False), time.perf_counter()
+        data.decode(preprocessing, ["train"])
+        return (data.num_labeled + data.num_unlabeled) / (time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](Work(**json.loads(sys.argv[2]))))

@@ -1,0 +1,111 @@
+"""Training, the frozen fit, decoding and prediction, each beside what people write without this package.
+
+    python -m benchmarks.speed
+
+The work is sized for the GPU if there is one. Other arguments are passed on to the `fit` that fine-tunes.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.commands import Measured, measure
+from benchmarks.plain_loops import ON_GPU, WARM_UP_STEPS, Work
+from pu_lightning.data.sources import read_source
+from pu_lightning.results.curves import read_metrics
+
+# Backbone, input size, batch, steps, number of files and their size.
+CPU_WORK = [
+    ("resnet18", 32, 512, 25, 10_000, (32, 32)),
+    ("resnet50", 224, 16, 20, 400, (500, 375)),
+    ("regnety_002", 128, 64, 40, 3000, (1024, 768)),  # Nothing was tuned on this one.
+]
+GPU_WORK = [
+    ("resnet18", 32, 512, 2000, 50_000, (32, 32)),
+    ("resnet50", 224, 256, 300, 20_000, (500, 375)),
+    ("vit_small_patch16_224", 224, 256, 300, 20_000, (500, 375)),
+    ("regnety_016", 128, 256, 300, 20_000, (1024, 768)),
+]
+
+
+def write_jpegs(root: Path, count: int, size: tuple[int, int]) -> Path:
+    """Ten classes and a pile of four fifths of the images, as hard links to a hundred files."""
+    rng = np.random.default_rng(0)
+    for index in range(100):
+        coarse = rng.integers(0, 256, (size[1] // 8, size[0] // 8, 3), np.uint8)
+        Image.fromarray(coarse).resize(size).save(root / f"{index}.jpg", quality=85)
+    for index in range(count):
+        folder = root / "images" / ("unlabeled" if index % 5 else str(index // 5 % 10))
+        folder.mkdir(parents=True, exist_ok=True)
+        os.link(root / f"{index % 100}.jpg", folder / f"{index}.jpg")
+    return root / "images"
+
+
+def row(task: str, contender: str, measured: Measured | None, speed: float | None = None) -> None:
+    command = f"{measured.seconds:.1f} s | {measured.gigabytes:.1f} GB" if measured else " | "
+    print(f"| {task} | {contender} | {f'{speed:,.0f}' if speed else ''} | {command} |", flush=True)
+
+
+def compare(work: Work, root: Path, extra: list[str]) -> None:
+    def plain(task: str, contender: str, function: str, is_command: bool = True) -> None:
+        measured = measure("benchmarks.plain_loops", function, json.dumps(asdict(work)))
+        row(task, contender, measured if is_command else None, float(measured.output.split()[-1]))
+
+    def fit(name: str, *args: str) -> Measured:
+        options = [f"--data.source={work.source}", f"--data.image_size={work.size}", f"--data.cache_dir={root}/cache"]
+        options += [f"--model.backbone={work.backbone}", "--model.pretrained=false", "--wandb.mode=offline"]
+        return measure("pu_lightning", "fit", f"--run_dir={root / name}", *options, *args)
+
+    plain(f"Train {work.backbone}, {work.size} px, batch {work.batch}", "the model alone", "train_alone", False)
+    plain("", "plain Lightning", "train_with_lightning")
+    plain("", "timm's loop", "train_with_timm")
+    steps = [f"--trainer.max_steps={work.steps}", f"--trainer.log_every_n_steps={50 if ON_GPU else WARM_UP_STEPS}"]
+    for cache in ("cold", "warm"):
+        measured = fit(cache, f"--data.batch_size={work.batch}", "--model.garbage=true", *steps, *extra)
+        logged = [
+            values.get("train/images_per_second") for values in read_metrics(root / cache / "metrics.csv").values()
+        ]
+        row("", f"**fit**, {cache} cache", measured, statistics.harmonic_mean(list(filter(None, logged))[1:]))
+    plain("Frozen", "timm and scikit-learn", "frozen_with_sklearn")
+    for cache in ("cold", "warm"):
+        row("", f"**fit**, {cache} cache", fit(f"frozen-{cache}", "--model.frozen=true"))
+    plain("Decode", "timm's loader", "decode_with_timm", False)
+    plain("", "**the cache**", "decode_into_cache", False)
+    plain("Predict", "the model alone", "predict_alone", False)
+    plain("", "timm's loader", "predict_with_timm")
+    measured = measure("pu_lightning", "predict", root / "warm", work.source, "--output", root / "out.csv")
+    row("", "**predict**", measured, float(measured.output.split()[-2].strip("(").replace(",", "")))
+
+
+def start_up(root: Path) -> None:
+    row("Start-up", "`--help`", measure("pu_lightning", "--help"))
+    row("", "`status`", measure("pu_lightning", "status", root))
+    with tempfile.TemporaryDirectory() as directory:
+        source, started = write_jpegs(Path(directory), 50_000, (32, 32)), time.perf_counter()
+        read_source(str(source))
+        print(f"| | listing 50,000 files | | {time.perf_counter() - started:.1f} s | |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--backbones", nargs="+", help="only the work on these")
+    options, extra = parser.parse_known_args()
+    print("| Work | Who | Images/s | Whole command | Peak memory |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as directory:
+        for backbone, size, batch, steps, count, file_size in GPU_WORK if ON_GPU else CPU_WORK:
+            if backbone in (options.backbones or [backbone]):
+                (root := Path(directory, backbone)).mkdir()
+                compare(Work(str(write_jpegs(root, count, file_size)), backbone, size, batch, steps), root, extra)
+        start_up(root)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+import pytest
+import torch
+from lightning.pytorch import Callback
+
+from pu_lightning import cli
+from pu_lightning.interruptions import Interrupted
+from pu_lightning.training.config import Config
+from tests.faults import TWO_PHASES, with_callback
+from tests.helpers import checkpoint_step, fit_args, run_fit
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ON_GPU = ["--trainer.accelerator", "gpu", "--trainer.devices", "1"]
+MODES = pytest.mark.parametrize("compile", ["false", "true", "graph"])
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+    yield
+    torch.cuda.set_sync_debug_mode("default")
+    torch.compiler.set_stance("default")
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("bf16-mixed", torch.bfloat16), ("16-mixed", torch.float16)])
+def test_the_backbone_runs_in_half_precision_and_the_head_does_not(tmp_path, precision, dtype):
+    module, trainer = Config(fit_args(tmp_path, *ON_GPU, "--trainer.precision", precision)[1:]).build()
+    seen = {}
+    for name, layer in {"backbone": module.student.backbone[0], "head": module.student.head}.items():
+        layer.register_forward_hook(lambda _layer, _inputs, output, name=name: seen.update({name: output.dtype}))
+    trainer.fit(module)
+    assert seen == {"backbone": dtype, "head": torch.float32}
+    assert module.data.caches["train"].on_device
+
+
+@MODES
+def test_no_host_sync_and_no_recompilation_after_warm_up(tmp_path, compile):
+    class Strict(Callback):
+        """Steps 6 to 12 come before the first held-out check and the first log."""
+
+        def on_train_batch_end(self, trainer, *_):
+            is_strict = 5 <= trainer.global_step < 12
+            torch.cuda.set_sync_debug_mode("error" if is_strict else "default")
+            torch.compiler.set_stance("fail_on_recompile" if trainer.global_step >= 5 else "default")
+
+    module, trainer = Config(fit_args(tmp_path, *ON_GPU, "--trainer.compile", compile, steps=30)[1:]).build()
+    trainer.callbacks.append(Strict())
+    trainer.fit(module)
+    assert (trainer.global_step, module.data.warnings) == (30, [])
+
+
+@MODES
+def test_resuming_on_each_path_matches_the_eager_run(tmp_path, compile):
+    options = [*ON_GPU, *TWO_PHASES, "--trainer.precision", "32-true", "--model.lr", "1e-4"]
+    eager = run_fit(tmp_path / "eager", *options, steps=40)
+    options += ["--trainer.compile", compile]
+    with pytest.raises(Interrupted):
+        cli.main(fit_args(tmp_path / "run", *options, *with_callback("Fault", kind="interrupt", step=17), steps=40))
+    assert checkpoint_step(tmp_path / "run") == 17
+    resumed = run_fit(tmp_path / "run", *options, steps=40)
+    assert resumed["metrics"]["test/log_loss"] == pytest.approx(eager["metrics"]["test/log_loss"], rel=0.01)
