@@ -12,6 +12,8 @@ COMMANDS = {
     "predict": "write a run's predictions for new images to a CSV file",
     "submit": "queue a run or a sweep on Slurm",
     "status": "show the state and metrics of runs",
+    "export": "write a run's model as ONNX",
+    "dashboard": "create a W&B workspace for the runs of a project",
 }
 
 

@@ -41,6 +41,9 @@ class Head(nn.Module):
         """The keyword arguments that rebuild this head."""
         return {}
 
+    def describe(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in self.options().items())})"
+
     def start_from(self, label_counts: Tensor, num_unlabeled: int) -> None:
         """Sets the learned parameters to a first guess."""
 

@@ -1,6 +1,9 @@
 """Stops on a signal: at once if nothing would be lost, and otherwise after the next save."""
 
 import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 TIME_LIMIT = signal.SIGUSR2  # What submitit asks Slurm to send shortly before the time is up.
@@ -21,6 +24,20 @@ class Interrupted(SystemExit):
 def listen() -> None:
     for signum in _SIGNALS:
         signal.signal(signum, _handle)
+
+
+@contextmanager
+def listening() -> Iterator[None]:
+    """For a program that is not ours: puts its handlers back afterwards."""
+    global _deferring
+    is_main = threading.current_thread() is threading.main_thread()  # No other thread may set handlers.
+    before = {signum: signal.signal(signum, _handle) for signum in _SIGNALS if is_main}
+    try:
+        yield
+    finally:
+        _deferring = False
+        for signum, handler in before.items():
+            signal.signal(signum, handler)
 
 
 def leave_to_parent(_worker_id: int) -> None:

@@ -24,6 +24,7 @@ class RunDirectory:
         self.metrics = self.path / "metrics.csv"
         self.predictions = self.path / "predictions.csv"
         self.suspects = self.path / "suspects.csv"
+        self.report = self.path / "report.html"
         self.skipped = self.path / "skipped.csv"
         self.model = self.path / "model"
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"

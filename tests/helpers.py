@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from pu_lightning import cli
+from pu_lightning.data.sources import read_source
 
 ROOT = Path(__file__).parents[1]
 QUICKSTART = ["--config", str(ROOT / "configs/quickstart.yaml")]
@@ -75,3 +76,11 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.2)
+
+
+def labels_by_id(root):
+    """{split: {id: label}}, with None for unlabeled."""
+    return {
+        name: {split.images.ids([row])[0]: [*split.classes, None][label] for row, label in enumerate(split.labels)}
+        for name, split in read_source(str(root)).items()
+    }

@@ -37,3 +37,7 @@ def run_record(path):
 
 def attempts(run_dir):
     return sorted(run_dir.glob("wandb/offline-run-*/*.wandb"))
+
+
+def artifact_types(path):
+    return {record.artifact.type for record in records(path) if record.HasField("artifact")}

@@ -7,9 +7,13 @@ from typing import Any
 import torch
 
 from pu_lightning import interruptions, ranks
+from pu_lightning.data.augmentation import Strength
 from pu_lightning.data.splits import TRAIN
 from pu_lightning.errors import UserError, one_line, require
+from pu_lightning.results.gallery import collect_gallery, sample_views
 from pu_lightning.results.printout import MAX_PRINTED_CLASSES, describe_summary
+from pu_lightning.results.report import write_report
+from pu_lightning.results.scores import MAX_CHARTED_CLASSES
 from pu_lightning.results.summary import write_results
 from pu_lightning.run_directory import RunDirectory
 from pu_lightning.storage import read_json, write_json, write_text
@@ -50,22 +54,35 @@ def fit(config: Config) -> dict[str, Any]:
             stack.enter_context(_noting_the_outcome(run))
             write_text(run.config, config.as_yaml())
             say(_opening(config, module, trainer))
-            wandb = stack.enter_context(WandbLogger(config.wandb, run, config.as_dict()))
+            head = module.student.head.describe()
+            wandb = stack.enter_context(WandbLogger(config.wandb, run, config.as_dict() | {"head": head}))
             trainer.loggers = [CsvLogger(run.metrics, resuming), wandb]
-            trainer.callbacks.append(wandb)
             say(f"W&B: {wandb.describe()}\n{'Resuming' if resuming else 'Starting'} in {run.path}\n")
 
         summary = write_results(run, train(module, trainer, run.checkpoint), module.data)
         if is_first_rank():
-            frequencies = {f"label_frequency/{name}": c for name, c in (summary["label_frequency"] or {}).items()}
-            scores = {name: value for name, value in summary["metrics"].items() if not name.startswith("held_out")}
-            trainer.report(scores | frequencies, trainer.max_steps)
-            for logger in trainer.loggers:
-                logger.save()
-            write_json(run.summary, summary)
+            _publish(run, summary, module, trainer, wandb)
         ranks.wait_for_all()
-    say(f"\n{describe_summary(summary)}\nThe model and its predictions are in {run.path}")
+    say(f"\n{describe_summary(summary)}\nThe model, its predictions and report.html are in {run.path}")
     return summary
+
+
+def _publish(
+    run: RunDirectory, summary: dict[str, Any], module: PUModule, trainer: PUTrainer, wandb: WandbLogger
+) -> None:
+    frequencies = list((summary["label_frequency"] or {}).items())[:MAX_CHARTED_CLASSES]
+    trainer.report(
+        {name: value for name, value in summary["metrics"].items() if not name.startswith("held_out")}
+        | {f"label_frequency/{name}": value for name, value in frequencies},
+        trainer.max_steps,
+    )
+    for logger in trainer.loggers:
+        logger.save()
+    augmentation: tuple[Strength, bool] = ("none", False) if module.frozen else (module.augmentation, module.flip)
+    gallery = collect_gallery(run, module.data, sample_views(module.data, module.student.preprocessing, *augmentation))
+    write_report(run, summary, gallery)
+    wandb.log_results(summary, gallery, run.model, trainer.max_steps)
+    write_json(run.summary, summary)
 
 
 def _opening(config: Config, module: PUModule, trainer: PUTrainer) -> str:
@@ -80,7 +97,7 @@ def _opening(config: Config, module: PUModule, trainer: PUTrainer) -> str:
             f"{config.config.data.source}: {data.num_labeled:,} labeled images, "
             f"{data.num_unlabeled:,} unlabeled{others}",
             table(["class", "labels"], rows, MAX_PRINTED_CLASSES),
-            f"Model: {type(module.student.head).__name__} on {module.backbone}, {how}",
+            f"Model: {module.student.head.describe()} on {module.backbone}, {how}",
             f"Device: {trainer.num_nodes * trainer.num_devices} × {hardware}",
             *([f"auto: {chosen}"] if chosen else []),
         ]

@@ -26,5 +26,5 @@ def main(args: list[str], command: str = "test", split: str = TEST) -> None:
     )
     scored = split if split in data.splits else TRAIN
     data.decode(classifier.preprocessing, [scored])
-    scores = describe_scores(score_split(classifier, data, scored, prefix=split))
+    scores = describe_scores(score_split(classifier, data, scored, prefix=split)[0])
     say("\n".join(scores + [f"Warning: {warning}" for warning in data.warnings]))

@@ -42,16 +42,18 @@ class Loader:
     cache: ImageCache
     labels: np.ndarray
     threads: int
-    pinned: bool
+    device: torch.device
 
     def load(self, rows: np.ndarray) -> Batch:
         images = self.cache[rows]
-        images = images.pin_memory() if self.pinned else images
+        if self.device.type == "cuda" and not images.is_cuda:
+            with torch.cuda.device(self.device):  # A new thread would open a context on the first GPU.
+                images = images.pin_memory()
         return Batch(torch.from_numpy(rows), images, torch.from_numpy(self.labels[rows]))
 
     def in_order(self, rows: np.ndarray, title: str = "") -> Iterator[Batch]:
         """Ranks take consecutive stretches of whole batches, with no padding: every row is seen exactly once."""
-        size = self.cache.preprocessing.rows_per_batch * (4 if self.pinned or self.cache.on_device else 1)
+        size = self.cache.preprocessing.rows_per_batch * (4 if self.device.type == "cuda" else 1)
         starts = np.array_split(np.arange(0, len(rows), size), ranks.world_size())[ranks.rank()]
         with progress_bar(title, len(starts), 0, "batches", shown=bool(title)) as bar:
             for batch in _prefetch(self.load, (rows[start : start + size] for start in starts), self.threads):

@@ -15,7 +15,7 @@ from pu_lightning.data.batches import Loader
 from pu_lightning.data.cache import ImageCache
 from pu_lightning.data.decoding import default_workers, native_size
 from pu_lightning.data.simulation import Simulation
-from pu_lightning.data.sources import read_source
+from pu_lightning.data.sources import read_pile, read_source
 from pu_lightning.data.splits import TRAIN, count_outcomes
 from pu_lightning.errors import require, some_of
 from pu_lightning.heads import OTHER, UNLABELED, Head
@@ -33,6 +33,8 @@ class PUDataModule(LightningDataModule):
     def __init__(
         self,
         source: str,
+        labels: str | None = None,
+        unlabeled: str | None = None,
         image_size: int | Auto = "auto",
         batch_size: int | Auto = "auto",
         image_column: str | None = None,
@@ -47,6 +49,8 @@ class PUDataModule(LightningDataModule):
 
         Args:
             source: An image folder, a hub id, parquet, a `save_to_disk` folder, a folder of IDX files or `digits`.
+            labels: A CSV file of image names and labels, for an image folder. One named labels.csv is found there.
+            unlabeled: A separate source, all of whose images join the pile.
             image_size: The side of the backbone's input. `auto` is the backbone's own, or that of small images.
             batch_size: Images per step, over all devices and accumulated passes.
             image_column: The column of images, if a table has several.
@@ -68,10 +72,13 @@ class PUDataModule(LightningDataModule):
         self.warnings: list[str] = []
         self.caches: dict[str, ImageCache] = {}
 
-        splits = read_source(source, image_column, label_column)
+        splits = read_source(source, labels, image_column, label_column)
         self.truth: np.ndarray | None = None  # For scoring a simulation, and nothing else.
         if simulate:
             splits, self.truth = simulate.apply(splits, seed)
+        if unlabeled:
+            require(not simulate, "data.simulate needs the truth about every image. Remove it, or data.unlabeled.")
+            splits[TRAIN] = splits[TRAIN].with_pile(read_pile(unlabeled, source))
         self.classes = splits[TRAIN].classes
         self._check_classes(source)
         self.splits = {name: split for name, split in splits.items() if split.classes}
@@ -136,10 +143,12 @@ class PUDataModule(LightningDataModule):
         cache, on_gpu = self.caches[name], device.type == "cuda"
         # A CPU has no idle time in which to read the cache ahead.
         threads = 0 if cache.on_device or (cache.stored and not on_gpu) else self.workers
-        return Loader(cache, self.splits[name].labels, threads, pinned=on_gpu and not cache.on_device)
+        return Loader(cache, self.splits[name].labels, threads, device)
 
     def _check_classes(self, source: str) -> None:
-        require(self.classes, f"No image in {source} has a label. Give each class a folder, or add a label column.")
+        require(
+            self.classes, f"No image in {source} has a label. Give each class a folder, or pass a CSV as --data.labels."
+        )
         require(
             len(self.classes) <= MAX_CLASSES,
             f"{source} has {len(self.classes):,} classes, over the limit of {MAX_CLASSES:,}. Check the label column.",

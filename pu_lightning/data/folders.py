@@ -49,6 +49,9 @@ class Folder:
     def has_images(self) -> bool:
         return any(folder.files for folder in self.walk())
 
+    def has_split_folders(self) -> bool:
+        return any(split_named(name) == TRAIN for name in self.children)
+
     def has_subfolders(self) -> bool:
         return any(child.has_images() for child in self.children.values())
 

@@ -52,6 +52,24 @@ class ArrayImages:
         return [self.pixels[row] for row in rows]
 
 
+class ListedImages:
+    """Paths or PIL images from a caller. They are never cached."""
+
+    fingerprint, grey = "", False
+
+    def __init__(self, items: Sequence[RawImage]) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def ids(self, rows: Iterable[int]) -> list[str]:
+        return [str(self.items[row]) for row in rows]
+
+    def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
+        return [self.items[row] for row in rows]
+
+
 class ImagesWithPile:
     """The rows of `images`, followed by those of a separate pile."""
 

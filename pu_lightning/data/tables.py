@@ -8,9 +8,9 @@ from typing import Any
 
 import datasets
 
-from pu_lightning.data.labels import label_name
+from pu_lightning.data.labels import choose_column, label_name, labeled_split
 from pu_lightning.data.splits import PILE, TRAIN, Split, split_named
-from pu_lightning.errors import UserError, one_line, require, some_of, suggest
+from pu_lightning.errors import UserError, one_line, require, some_of
 from pu_lightning.preprocessing import RawImage
 
 Tables = dict[str, datasets.Dataset]
@@ -58,12 +58,15 @@ def load_parquet(root: Path, files: list[Path]) -> Tables:
     )
 
 
-def read_tables(tables: Tables, image_column: str | None, label_column: str | None) -> dict[str, Split]:
+def read_tables(tables: Tables, image_column: str | None, label_column: str | None, labeled: bool) -> dict[str, Split]:
     if len(tables) == 1:
         tables = {TRAIN: next(iter(tables.values()))}
     named = {split: table for name, table in tables.items() if (split := split_named(name))}
     require(TRAIN in named, f"The source has no train split, only {some_of(tables)}. Name one of them 'train'.")
-    splits = {split: _read_table(table, image_column, label_column) for split, table in named.items()}
+    splits = {
+        split: _read_table(table, image_column, label_column, labeled and split != PILE)
+        for split, table in named.items()
+    }
     if PILE in splits:
         splits[TRAIN] = splits[TRAIN].with_pile(splits.pop(PILE).images)
     return splits
@@ -76,32 +79,23 @@ def _load(source: object, fix: str, load: Callable[[], Any]) -> Any:
         raise UserError(f"Cannot open {source} ({one_line(error.__cause__ or error)}). {fix}") from error
 
 
-def _read_table(table: datasets.Dataset, image_column: str | None, label_column: str | None) -> Split:
+def _read_table(table: datasets.Dataset, image_column: str | None, label_column: str | None, labeled: bool) -> Split:
     features = table.features
     image_columns = [name for name, feature in features.items() if _is_image(feature)]
     require(image_columns, f"None of the columns {some_of(features)} holds images. Store them as datasets.Image.")
-    images = ColumnImages(table, _choose("image", image_column, image_columns))
+    images = ColumnImages(table, choose_column("image", image_column, image_columns))
 
     columns = [name for name, feature in features.items() if _is_label(feature)]
-    if not columns:
+    if not (labeled and columns):
         return Split.from_names(images, [None] * len(table))
     typed = [name for name in columns if isinstance(features[name], datasets.ClassLabel)]
-    column = _choose("label", label_column, typed if typed and not label_column and "label" not in columns else columns)
+    column = choose_column(
+        "label", label_column, typed if typed and not label_column and "label" not in columns else columns
+    )
     cells = table.select_columns(column).with_format("arrow")[:].column(0).to_pylist()
     known = dict(enumerate(getattr(features[column], "names", [])))
     names = {cell: label_name(known.get(cell, cell)) for cell in set(cells)}
-    return Split.from_names(images, [names.get(cell) for cell in cells])
-
-
-def _choose(role: str, chosen: str | None, candidates: list[str]) -> str:
-    if chosen:
-        require(chosen in candidates, f"There is no {role} column '{chosen}'. {suggest(chosen, candidates)}")
-        return chosen
-    require(
-        role in candidates or len(candidates) == 1,
-        f"The {role} column could be any of {some_of(candidates, 20)}. Choose with --data.{role}_column.",
-    )
-    return role if role in candidates else candidates[0]
+    return labeled_split(images, [names.get(cell) for cell in cells])
 
 
 def _is_image(feature: Any) -> bool:

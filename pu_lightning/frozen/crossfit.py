@@ -101,6 +101,7 @@ class CrossFit:
         bias = (shares * members.output_bias[blend.chosen]).sum(dim=(0, 1, 2)) + blend.offsets()
         classifier.linear.load_state_dict({"weight": weight, "bias": bias})
         classifier.head.load_state_dict(blend.head.state_dict())
+        classifier.requires_grad_(False)
 
     def _sampler_without(self, fold: int) -> Sampler:
         """Samples places in `sample.rows`."""

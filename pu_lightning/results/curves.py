@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pu_lightning.storage import write_text
 
+STEP = "trainer/global_step"  # The x axis in W&B, whose own step starts again with each offline attempt.
+
 
 def read_metrics(path: Path) -> dict[int, dict[str, float]]:
     """The values of each step."""

@@ -15,10 +15,11 @@ from pu_lightning.heads import UNLABELED, ModifiedSoftmax
 from pu_lightning.results.tables import write_table
 
 
-def write_suspects(path: Path, embedder: Classifier, data: PUDataModule, judge: CrossFit | None, steps: int) -> None:
+def write_suspects(path: Path, embedder: Classifier, data: PUDataModule, judge: CrossFit | None, steps: int) -> float:
     """Each label is judged by networks that were fitted without it, through a head with a floor.
 
     Without a floor, a given label is certain. If `judge` has none, one that has is fitted for at most `steps`.
+    Returns the expected number of wrong labels.
     """
     train, rows = data.splits[TRAIN], data.readable_rows(TRAIN)
     if judge is None or not (isinstance(judge.head, ModifiedSoftmax) and judge.head.floor):
@@ -41,3 +42,4 @@ def write_suspects(path: Path, embedder: Classifier, data: PUDataModule, judge: 
         columns = [names[train.labels[rows[order]]], names[suggested[order].astype(int)], p_wrong[order].round(6)]
         lines = zip(train.images.ids(rows[order]), *columns, strict=True)
         write_table(path, ["id", "given_label", "suggested_label", "p_wrong"], lines)
+    return p_wrong.sum().item()

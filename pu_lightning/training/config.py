@@ -45,7 +45,8 @@ class Config(LightningCLI):
         )
         if self.config.model.frozen == "auto" and {self.config.trainer.max_steps, self.config.model.lr} != {"auto"}:
             self.config.model.frozen = False  # Whoever sets these means to train the backbone.
-        self.config.data.source = absolute_source(self.config.data.source)
+        for key in ("data.source", "data.labels", "data.unlabeled"):
+            self.config[key] = self.config[key] and absolute_source(self.config[key])
         self.run = RunDirectory(self.config.run_dir or self.default_directory())
         self.config.run_dir = str(self.run.path)
         self.wandb = WandbOptions(**self.as_dict()["wandb"])

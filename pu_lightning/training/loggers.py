@@ -9,17 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
-from torchvision.transforms.functional import to_pil_image
-from torchvision.utils import make_grid
 
 from pu_lightning.errors import one_line
-from pu_lightning.results.curves import read_metrics, write_metrics
+from pu_lightning.results.curves import STEP, read_metrics, write_metrics
+from pu_lightning.results.gallery import Gallery
 from pu_lightning.run_directory import RunDirectory
 from pu_lightning.terminal import say
 
-STEP = "trainer/global_step"  # W&B's own step starts again with each offline attempt.
+DEFAULT_PROJECT = "pu_lightning"
 
 
 class _Logger(Logger):
@@ -60,7 +58,8 @@ class WandbOptions:
         project: The W&B project.
         entity: The team or user that owns it.
         group: Runs of one group are shown together.
-        images: Also log a batch of augmented images.
+        images: Also upload the suspects' images and an augmented batch.
+        model: Also upload the model, as an artifact.
     """
 
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
@@ -68,14 +67,15 @@ class WandbOptions:
     entity: str | None = None
     group: str | None = None
     images: bool = False
+    model: bool = False
 
     def resolved_mode(self) -> str:
         if self.mode != "auto" or os.environ.get("WANDB_MODE"):
             return os.environ["WANDB_MODE"] if self.mode == "auto" else self.mode
-        return "online" if _has_key() else "offline"
+        return "online" if has_key() else "offline"
 
 
-def _has_key() -> bool:
+def has_key() -> bool:
     from wandb.sdk.lib import wbauth
 
     with _tolerating_failure():
@@ -84,14 +84,14 @@ def _has_key() -> bool:
     return False
 
 
-class WandbLogger(_Logger, Callback):
+class WandbLogger(_Logger):
     """Never prompts, and never ends training: offline if the server is out of reach, and silent after a failure."""
 
     def __init__(self, options: WandbOptions, run: RunDirectory, config: dict[str, Any]) -> None:
         self.options, self.directory = options, run.path
         self.run: Any = None
         mode = options.resolved_mode()
-        if mode == "online" and _has_key():
+        if mode == "online" and has_key():
             self._start("online", run, config)
         if self.run is None and mode != "disabled":
             self._start("offline", run, config)
@@ -109,12 +109,14 @@ class WandbLogger(_Logger, Callback):
                 run.log({**metrics, STEP: step})
                 self.run = run
 
-    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
-        if self.run is not None and self.options.images and trainer.global_step == index == 0:
-            import wandb
+    def log_results(self, summary: dict[str, Any], gallery: Gallery, model: Path, step: int) -> None:
+        if self.run is not None:
+            with _tolerating_failure():
+                from pu_lightning.results.panels import final_panels
 
-            grid = to_pil_image(make_grid(module.views(batch, module.augmentation)[:32].cpu()))
-            self.log_metrics({"augmented_batch": wandb.Image(grid)}, step=0)
+                self.run.log({**final_panels(summary, gallery, self.options.images), STEP: step})
+                if self.options.model:
+                    self.run.log_artifact(model, name=f"model-{self.run.id}", type="model")
 
     def __enter__(self) -> Self:
         return self
@@ -136,7 +138,7 @@ class WandbLogger(_Logger, Callback):
                 resume="allow" if mode == "online" else None,
                 name=run.path.name,
                 dir=run.path,
-                project=self.options.project or os.environ.get("WANDB_PROJECT", "pu_lightning"),
+                project=self.options.project or os.environ.get("WANDB_PROJECT", DEFAULT_PROJECT),
                 entity=self.options.entity,
                 group=self.options.group,
                 config=config,

@@ -80,7 +80,7 @@ class PUModule(LightningModule):
         )
         require(
             len(data.classes) > 1 or (garbage and data.num_unlabeled),
-            f"The only class is '{data.classes[0]}'. Add another, or unlabeled images and a garbage class.",
+            f"The only class is '{data.classes[0]}'. Add another or unlabeled images, or pass --data.labels.",
         )
         models_labeling = head(len(data.classes), True).models_labeling
         self.data, self.weight_decay, self.augmentation, self.flip = data, weight_decay, augmentation, flip
@@ -222,6 +222,10 @@ class PUModule(LightningModule):
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_up_then_cosine)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
+    def held_out_logits(self, classifier: Classifier) -> Iterator[tuple[Tensor, Tensor]]:
+        for _, images, labels in self.loader.in_order(self.held_out.rows):
+            yield classifier.infer(images), labels.to(classifier.device)
+
     def report(self, metrics: dict[str, float], step: int) -> None:
         self.latest |= metrics
         self.trainer.report(metrics, step)
@@ -243,13 +247,12 @@ class PUModule(LightningModule):
         self._unlogged.clear()
         if not math.isfinite(metrics["train/loss"]):
             raise self.diverged()
-        self.report(metrics | {"train/lr": self.trainer.optimizers[0].param_groups[0]["lr"]}, step)
+        lr, is_fixed = self.trainer.optimizers[0].param_groups[0]["lr"], float(self.teacher.fixed_at is not None)
+        self.report(metrics | {"train/lr": lr, "teacher/is_fixed": is_fixed}, step)
 
     def _check_held_out(self, step: int) -> None:
         ranks.share_buffers(self.average)
-        batches = self.loader.in_order(self.held_out.rows)
-        scored = ((self.average.infer(batch.images), batch.labels.to(self.device)) for batch in batches)
-        metrics = score_held_out(self.average, scored, self.held_out.weights)
+        metrics = score_held_out(self.average, self.held_out_logits(self.average), self.held_out.weights)
         if not math.isfinite(metrics["held_out/loss"]):
             raise self.diverged()
         self.teacher.consider(self.average, metrics, step)

@@ -1,6 +1,7 @@
 """The two ways to train, behind one call."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -30,24 +31,34 @@ def _fine_tune(module: PUModule, trainer: PUTrainer, checkpoint: Path) -> Traine
     trainer.fit(module, ckpt_path=checkpoint if checkpoint.exists() else None)
     module.to(trainer.strategy.root_device)
     ranks.share_buffers(module.result)
-    speed = trainer.max_steps * module.data.batch_size / progress.seconds
     return Trained(
-        module.result,
-        module.teacher.metrics,
-        module.teacher.classifier,
-        None,
-        module.is_closed,
-        trainer.max_steps,
-        speed,
+        classifier=module.result,
+        held_out=module.teacher.metrics,
+        held_out_logits=partial(module.held_out_logits, module.teacher.classifier),
+        held_out_weights=module.held_out.weights,
+        embedder=module.teacher.classifier,
+        cross_fit=None,
+        is_closed=module.is_closed,
+        steps=trainer.max_steps,
+        images_per_second=trainer.max_steps * module.data.batch_size / progress.seconds,
     )
 
 
 def _fit_frozen(module: PUModule, trainer: PUTrainer) -> Trained:
-    classifier, data, started = module.student.to(trainer.strategy.root_device), module.data, time.monotonic()
-    cross_fit = fit_frozen(
-        classifier, data, trainer.max_steps, module.may_be_closed, module.consistency_weight, trainer.report
+    classifier, data, steps = module.student.to(trainer.strategy.root_device), module.data, trainer.max_steps
+    started = time.monotonic()
+    cross_fit = fit_frozen(classifier, data, steps, module.may_be_closed, module.consistency_weight, trainer.report)
+    seconds, logits = time.monotonic() - started, partial(held_out_logits, cross_fit, classifier, data)
+    held_out = score_held_out(classifier, logits(), cross_fit.sample.weights)
+    trainer.report(held_out | describe_head(classifier), steps)
+    return Trained(
+        classifier=classifier,
+        held_out=held_out,
+        held_out_logits=logits,
+        held_out_weights=cross_fit.sample.weights,
+        embedder=classifier,
+        cross_fit=cross_fit,
+        is_closed=cross_fit.is_closed,
+        steps=steps,
+        images_per_second=(data.num_labeled + data.num_unlabeled) / seconds,
     )
-    speed = data.outcome_counts.sum().item() / (time.monotonic() - started)
-    held_out = score_held_out(classifier, held_out_logits(cross_fit, classifier, data), cross_fit.sample.weights)
-    trainer.report(held_out | describe_head(classifier), trainer.max_steps)
-    return Trained(classifier, held_out, classifier, cross_fit, cross_fit.is_closed, trainer.max_steps, speed)

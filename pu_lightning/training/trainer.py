@@ -46,7 +46,6 @@ class PUTrainer(Trainer):
         strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] = "auto",
         accumulate_grad_batches: int = 1,
         gradient_clip_val: float | None = None,
-        sync_batchnorm: bool = False,
         log_every_n_steps: int = 50,
         enable_progress_bar: bool = True,
         checkpoint_minutes: float = 10,
@@ -65,7 +64,6 @@ class PUTrainer(Trainer):
             strategy: `auto` is DDP for more than one process.
             accumulate_grad_batches: Split each device's share of a batch into this many passes, to save memory.
             gradient_clip_val: The largest norm of a gradient.
-            sync_batchnorm: Share batch-norm statistics between GPUs.
             log_every_n_steps: How often to log the loss.
             enable_progress_bar: Show the progress of training.
             checkpoint_minutes: How often to save a checkpoint.
@@ -91,7 +89,6 @@ class PUTrainer(Trainer):
             strategy=strategy,
             accumulate_grad_batches=accumulate_grad_batches,
             gradient_clip_val=gradient_clip_val,
-            sync_batchnorm=sync_batchnorm and on_gpu,
             log_every_n_steps=log_every_n_steps,
             callbacks=callbacks,
             plugins=[AtomicCheckpointIO(), environment],

@@ -4,15 +4,7 @@ from pu_lightning.data.datamodule import PUDataModule
 from pu_lightning.data.sources import read_source
 from pu_lightning.errors import UserError
 from pu_lightning.training.module import PUModule
-from tests.helpers import write_images
-
-
-def labels_by_id(root):
-    """{split: {id: label}}, with None for unlabeled."""
-    return {
-        name: {split.images.ids([row])[0]: [*split.classes, None][label] for row, label in enumerate(split.labels)}
-        for name, split in read_source(str(root)).items()
-    }
+from tests.helpers import labels_by_id, write_images
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import datasets
 import numpy as np
 import pytest
 
-from pu_lightning.data.sources import read_source
+from pu_lightning.data.sources import read_images, read_source
 from pu_lightning.errors import UserError
 from pu_lightning.preprocessing import open_image
 from tests.helpers import noisy_image, run_fit
@@ -50,6 +50,7 @@ def test_ambiguous_columns_are_listed_and_can_be_chosen(tmp_path):
     with pytest.raises(UserError, match=r"any of fine, coarse.*--data.label_column"):
         read_parquet(tmp_path, dataset)
     assert names(read_parquet(tmp_path, dataset, label_column="coarse")) == ["x", "x"]
+    assert len(read_images(str(tmp_path / "table [1].parquet"))) == 2  # Prediction needs no labels.
 
 
 @pytest.mark.parametrize("kind", ["save_to_disk", "parquet", "hub"])

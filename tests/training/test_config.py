@@ -57,8 +57,11 @@ def test_bad_options_get_a_cause_and_a_fix(tmp_path, capsys, args, message):
         (b"data:\n  source: digits\n x: [\n", "line 3"),
         (b"- a list\n", "config"),
         ("data: {source: digits}".encode("utf-16"), "UTF-8"),
+        (b"#" * 1_000_001, "1 MB limit"),
+        (b"a: &a [1]\nb: [" + b"*a, " * 30 + b"]", "YAML aliases"),
         (b"model: {lr: 1}", "no data source"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_files_get_a_cause_and_a_fix(tmp_path, capsys, content, message):
     (tmp_path / "run.yaml").write_bytes(content)

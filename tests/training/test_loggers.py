@@ -1,7 +1,7 @@
 import pytest
 
-from pu_lightning.results.curves import read_metrics
-from pu_lightning.training.loggers import STEP, CsvLogger, WandbOptions
+from pu_lightning.results.curves import STEP, read_metrics
+from pu_lightning.training.loggers import CsvLogger, WandbOptions
 from tests import wandb_records
 from tests.helpers import run_fit
 
@@ -11,7 +11,7 @@ def test_an_offline_run_holds_the_config_and_every_logged_value(tmp_path, monkey
     summary = run_fit(tmp_path, "--trainer.log_every_n_steps", "5", steps=20)
     (file,) = wandb_records.attempts(tmp_path)
     logged = {}
-    for row in wandb_records.history(file):
+    for row in wandb_records.history(file)[:-1]:  # The last has the tables.
         values = {name: value for name, value in row.items() if not name.startswith("_")}
         logged.setdefault(values.pop(STEP), {}).update(values)
     assert logged == read_metrics(tmp_path / "metrics.csv")
@@ -21,10 +21,12 @@ def test_an_offline_run_holds_the_config_and_every_logged_value(tmp_path, monkey
     assert logged[20]["test/accuracy"] == summary["metrics"]["test/accuracy"]
     assert wandb_records.as_dict(wandb_records.run_record(file).config.update)["model"]["backbone"] == "small_convnet"
     assert not list(tmp_path.rglob("*.png"))
+    assert "model" not in wandb_records.artifact_types(file)
 
 
-def test_images_are_logged_on_request(tmp_path):
-    run_fit(tmp_path, "--wandb.mode", "offline", "--wandb.images", "true")
+def test_images_and_the_model_are_logged_on_request(tmp_path):
+    run_fit(tmp_path, "--wandb.mode", "offline", "--wandb.images", "true", "--wandb.model", "true")
+    assert "model" in wandb_records.artifact_types(wandb_records.attempts(tmp_path)[0])
     assert list(tmp_path.rglob("augmented_batch*.png"))
 
 

@@ -1,0 +1,66 @@
+"""`report.html`: one page that needs nothing but a browser."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from pu_lightning.results.curves import read_metrics
+from pu_lightning.results.gallery import Gallery
+from pu_lightning.results.printout import MAX_PRINTED_CLASSES, describe_scores
+from pu_lightning.run_directory import RunDirectory
+from pu_lightning.storage import write_text
+
+_CURVES = {
+    "train/loss": "Training loss",
+    "held_out/loss": "Held-out loss",
+    "train/logit_size": "Logit size",
+    "train/pseudo_labels_kept": "Share of pseudo-labels kept",
+}
+
+
+def write_report(run: RunDirectory, summary: dict[str, Any], gallery: Gallery) -> None:
+    steps = read_metrics(run.metrics)
+    teacher = next((row["teacher/step"] for row in steps.values() if "teacher/step" in row), None)
+    series = {title: [(step, row[key]) for step, row in steps.items() if key in row] for key, title in _CURVES.items()}
+    counts = sorted((summary["unlabeled_counts"] or {}).items(), key=lambda item: -item[1]["estimate"])
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("pu_lightning.results", "."), autoescape=True)
+    environment.filters |= {
+        "data_uri": _data_uri,
+        "whole": "{:,.0f}".format,
+        "percent": "{:.1%}".format,
+        "short": "{:.3g}".format,
+    }
+    page = environment.get_template("report.html").render(
+        name=run.path.name,
+        summary=summary,
+        scores=describe_scores(summary["metrics"]),
+        counts=counts[:MAX_PRINTED_CLASSES],
+        pile=sum(count["estimate"] for _, count in counts),
+        charts=[_chart(title, points, teacher) for title, points in series.items() if len(points) > 1],
+        gallery=gallery,
+    )
+    write_text(run.report, page)
+
+
+def _chart(title: str, points: Sequence[tuple[int, float]], mark: float | None) -> dict[str, Any]:
+    """A line in the unit square, with y pointing down."""
+    x, y = np.array(points).T
+    line = np.column_stack([x / x.max(), (y.max() - y) / max(np.ptp(y), 1e-9)])
+    return {
+        "title": title,
+        "line": line.round(4).tolist(),
+        "range": (y.min(), y.max()),
+        "steps": x.max(),
+        "mark": mark and mark / x.max(),
+    }
+
+
+def _data_uri(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
