@@ -137,7 +137,14 @@ class PUDataModule(LightningDataModule):
 
     def rows_with_loss(self, head: Head, consistency: float) -> np.ndarray:
         rows, uses_pile = self.readable_rows(TRAIN), head.garbage or head.models_labeling or consistency
+        self.require_a_spare_label(self.splits[TRAIN].labels[rows])
         return rows if uses_pile else rows[self.splits[TRAIN].labels[rows] != UNLABELED]
+
+    def require_a_spare_label(self, labels: np.ndarray) -> None:
+        require(
+            count_outcomes(labels, len(self.classes))[:UNLABELED].max() > 1,
+            "Each class has just one label on a readable image, so none can be held out. Label more images.",
+        )
 
     def loader(self, name: str, device: torch.device) -> Loader:
         cache, on_gpu = self.caches[name], device.type == "cuda"

@@ -64,8 +64,8 @@ def _read_rows(table: Path) -> tuple[list[str], dict[int, dict[str, str]]]:
         example = _NAMES_AN_IMAGE.search(text)
         if example is None:
             raise UserError(f"{table} names no image file. List them with their endings, as in cat1.jpg, in UTF-8.")
-        unquoted = re.sub(r'"[^"]*"', "", example[0])
-        delimiter = next((mark for mark in "\t;" if unquoted.count(mark) >= max(unquoted.count(","), 1)), ",")
+        header_line = text[: example.start()].rstrip().rpartition("\n")[2]
+        delimiter = max(",;\t", key=header_line.count)
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
         numbered = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
         lines = {line: row for line, row in numbered if any(row)}

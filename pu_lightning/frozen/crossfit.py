@@ -21,6 +21,7 @@ REGULARISERS = [
     Regulariser(noise=0.5, pull=1.0, jitter=0.0),
     Regulariser(noise=0.8, pull=0.0, jitter=0.0),
 ]
+_TYPICAL = 1  # The regulariser whose head a blend starts from.
 BATCH_SIZE = 256
 # How much held-out log-likelihood garbage must gain to be believed in. Very few labels can only show so much.
 GARBAGE_EVIDENCE, GARBAGE_EVIDENCE_PER_LABEL = 7.0, 0.06
@@ -63,9 +64,9 @@ class CrossFit:
         chunks = np.array_split(places, len(places) // 1024 + 1)
         logits = torch.cat([self.own_fold(self.members(points[at]), self.sample.rows[at]) for at in chunks], dim=1)
         row_weights = torch.tensor((weights * self.sample.weights)[labels[places]], dtype=torch.float32, device=device)
-        losses = {}
+        losses = {}  # Of a blend with garbage, and of one without if that may be.
         for first in range(0, len(self.members.heads), len(REGULARISERS)):
-            blend = Blend(list(range(first, first + len(REGULARISERS))), self.members.heads[first + 1])
+            blend = Blend(list(range(first, first + len(REGULARISERS))), self.members.heads[first + _TYPICAL])
             blend.to(device).requires_grad_()
             losses[blend] = blend.fit(logits, torch.from_numpy(labels[places]).to(device), row_weights)
         self.open_blend, self.blend = next(iter(losses)), next(reversed(losses))

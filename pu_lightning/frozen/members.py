@@ -69,7 +69,7 @@ class Members(nn.Module):
             losses = torch.stack([head(own, outcomes) for head, own in zip(self.heads, logits, strict=True)])
             metrics = {"train/loss": (losses * weights.flatten().float()).sum() / (len(losses) * FOLDS)}
             loss = metrics["train/loss"]
-            if consistency:
+            if consistency and (outcomes == UNLABELED).any():
                 with torch.no_grad():
                     clean = self(points[rows]).flatten(1, 2)
                 terms = [head.consistency(*pair) for head, *pair in zip(self.heads, logits, clean, strict=True)]

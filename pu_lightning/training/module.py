@@ -74,10 +74,7 @@ class PUModule(LightningModule):
         require(lr == "auto" or lr > 0, "model.lr must be above 0.")
         require(weight_decay >= 0, "model.weight_decay cannot be negative.")
         require(isinstance(consistency, str) or consistency >= 0, "model.consistency cannot be negative.")
-        require(
-            data.outcome_counts[:UNLABELED].max() > 1,
-            "Every class has just one label, so none can be held out to guide training. Label more images.",
-        )
+        data.require_a_spare_label(data.splits[TRAIN].labels)
         require(
             len(data.classes) > 1 or (garbage and data.num_unlabeled),
             f"The only class is '{data.classes[0]}'. Add another or unlabeled images, or pass --data.labels.",
@@ -128,9 +125,8 @@ class PUModule(LightningModule):
             with torch.no_grad():
                 weak_logits = self.average(self.views(batch, "weak"))
             penalties, kept = head.consistency(logits, weak_logits)
-            shares = (batch.labels == UNLABELED) * (
-                self.data.num_labeled / self.data.num_unlabeled
-            )  # From a sum to a mean.
+            # The pile's weights add up to its rows per label, and this term wants their mean.
+            shares = (batch.labels == UNLABELED) * (self.data.num_labeled / self.data.num_unlabeled)
             losses = losses + self.consistency_weight * shares * penalties
             logged["train/pseudo_labels_kept"] = (batch.weights * shares * kept).sum().detach()
         loss = (batch.weights * losses).sum()
@@ -177,10 +173,8 @@ class PUModule(LightningModule):
         ranks.wait_for_all()  # Meet now, while no rank is hours behind.
         self.data.decode(self.student.preprocessing, list(self.data.splits))
         ranks.wait_for_all()
-        labels, self.rows = (
-            self.data.splits[TRAIN].labels,
-            self.data.rows_with_loss(self.student.head, self.consistency_weight),
-        )
+        self.rows = self.data.rows_with_loss(self.student.head, self.consistency_weight)
+        labels = self.data.splits[TRAIN].labels
         self.fitted, self.held_out = hold_out(self.rows, labels, len(self.data.classes), self.data.seed)
 
     def on_fit_start(self) -> None:
@@ -202,7 +196,9 @@ class PUModule(LightningModule):
     def on_train_batch_start(self, _batch: object, index: int) -> None:
         # Dropout must draw the same numbers whether or not the run was interrupted.
         position = (self.data.seed, self.global_step, index % self.trainer.accumulate_grad_batches, self.global_rank)
-        torch.manual_seed(int(digest(str(position)), 16))
+        # `torch.manual_seed` would format a stack trace for each kind of accelerator that is not in use.
+        seed_device = torch.cuda.manual_seed if self.device.type == "cuda" else torch.default_generator.manual_seed
+        seed_device(int(digest(str(position)), 16))
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         backbone = [parameter for parameter in self.student.backbone.parameters() if parameter.requires_grad]

@@ -50,7 +50,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, text):
 def test_any_names_survive_any_dialect(tmp_path, seed):
     rng, text = random.Random(seed), io.StringIO()
     names = [f"{index}{''.join(rng.choices('ab,;= ü' + chr(34), k=6))}x" for index in range(len(FILES))]
-    csv.writer(text, delimiter=rng.choice(",;\t"), quoting=csv.QUOTE_ALL).writerows(
+    csv.writer(text, delimiter=rng.choice(",;\t"), quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])).writerows(
         [("image", "label"), *zip(FILES, names, strict=True)]
     )
     assert read(tmp_path, text.getvalue()) == {"train": dict(zip(FILES, names, strict=True))}
