@@ -160,7 +160,7 @@ def decode_into_cache(work: Work) -> float:
     from pu_lightning.data.datamodule import PUDataModule
 
     with tempfile.TemporaryDirectory() as cache:
-        data = PUDataModule(work.source, work.size, cache_dir=cache)
+        data = PUDataModule(work.source, image_size=work.size, cache_dir=cache)
         preprocessing, started = data.preprocessing_for(work.backbone, {}, False), time.perf_counter()
         data.decode(preprocessing, ["train"])
         return (data.num_labeled + data.num_unlabeled) / (time.perf_counter() - started)

@@ -24,9 +24,9 @@ from pu_lightning.results.curves import read_metrics
 
 # Backbone, input size, batch, steps, number of files and their size.
 CPU_WORK = [
-    ("resnet18", 32, 512, 25, 10_000, (32, 32)),
-    ("resnet50", 224, 16, 20, 400, (500, 375)),
-    ("regnety_002", 128, 64, 40, 3000, (1024, 768)),  # Nothing was tuned on this one.
+    ("resnet18", 32, 512, 15, 8000, (32, 32)),
+    ("resnet50", 224, 16, 15, 200, (500, 375)),
+    ("regnety_002", 128, 64, 20, 1500, (1024, 768)),  # Nothing was tuned on this one.
 ]
 GPU_WORK = [
     ("resnet18", 32, 512, 2000, 50_000, (32, 32)),
@@ -86,12 +86,12 @@ def compare(work: Work, root: Path, extra: list[str]) -> None:
 
 
 def start_up(root: Path) -> None:
-    row("Start-up", "`--help`", measure("pu_lightning", "--help"))
-    row("", "`status`", measure("pu_lightning", "status", root))
+    for args in (["--help"], ["status", root]):
+        print(f"| Start-up | `{args[0]}` | | {measure('pu_lightning', *args).seconds:.2f} s | |")
     with tempfile.TemporaryDirectory() as directory:
         source, started = write_jpegs(Path(directory), 50_000, (32, 32)), time.perf_counter()
         read_source(str(source))
-        print(f"| | listing 50,000 files | | {time.perf_counter() - started:.1f} s | |")
+        print(f"| Start-up | listing 50,000 files | | {time.perf_counter() - started:.1f} s | |")
 
 
 def main() -> None:

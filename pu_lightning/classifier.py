@@ -80,8 +80,11 @@ class Classifier(nn.Module):
         images = images.to(self.device, non_blocking=True)
         if images.is_floating_point():
             return images
-        with torch.autocast(self.device.type, half_precision(self.device), enabled=self.device.type == "cuda"):
-            return self.features(self.preprocessing.centre_view(images)).float()
+        on_gpu = self.device.type == "cuda"
+        # A CPU is up to twice as fast on a few images at a time, whose activations stay in its cache.
+        chunks = [images] if on_gpu else images.split(max(2**18 // self.preprocessing.image_size**2, 1))
+        with torch.autocast(self.device.type, half_precision(self.device), enabled=on_gpu):
+            return torch.cat([self.features(self.preprocessing.centre_view(chunk)) for chunk in chunks]).float()
 
     @torch.no_grad()
     def infer(self, images: Tensor) -> Tensor:

@@ -33,11 +33,12 @@ def hold_out(rows: np.ndarray, labels: np.ndarray, num_labels: int, seed: int) -
     return _divide(rows, labels, held, np.random.default_rng([seed, *b"hold out"]))
 
 
-def subsample(rows: np.ndarray, labels: np.ndarray, num_labels: int, limit: int, seed: int) -> Sample:
-    """About `limit` labeled rows and as many unlabeled ones, at most. Rare labels are kept."""
+def subsample(rows: np.ndarray, labels: np.ndarray, num_labels: int, limits: tuple[int, int], seed: int) -> Sample:
+    """At most about this many labeled and unlabeled rows. Rare labels are kept."""
+    limit, pile_limit = limits
     totals = count_outcomes(labels[rows], num_labels)
     kept = np.maximum(np.round(totals * limit / totals[:UNLABELED].sum()), limit // (4 * num_labels) + 1)
-    kept[UNLABELED] = limit
+    kept[UNLABELED] = pile_limit
     return _divide(rows, labels, np.minimum(kept, totals), np.random.default_rng([seed, *b"subsample"]))[1]
 
 

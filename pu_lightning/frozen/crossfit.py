@@ -29,10 +29,12 @@ _MAX_BLENDED_LOGITS = 2_000_000
 
 
 class CrossFit:
-    def __init__(self, head: Head, rows: np.ndarray, labels: np.ndarray, seed: int, max_rows: int = 60_000) -> None:
-        """`labels` covers all rows. Of `rows`, about `max_rows` labeled and as many unlabeled ones are used."""
+    def __init__(
+        self, head: Head, rows: np.ndarray, labels: np.ndarray, seed: int, limits: tuple[int, int] = (60_000, 60_000)
+    ) -> None:
+        """`labels` covers all rows. Of `rows`, `limits` says how many labeled and unlabeled ones are used."""
         self.head, self.labels, self.seed = head, labels, seed
-        self.sample = subsample(rows, labels, head.num_labels, max_rows, seed)
+        self.sample = subsample(rows, labels, head.num_labels, limits, seed)
         shuffled = np.random.default_rng([seed, *b"folds"]).permutation(self.sample.rows)
         self.folds = np.zeros(len(labels), np.int64)  # Any fold will do for a row outside the sample.
         self.folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(shuffled)) % FOLDS
@@ -60,7 +62,7 @@ class CrossFit:
         self.members.requires_grad_(False)
 
         limit = _MAX_BLENDED_LOGITS // head.num_classes
-        places, weights = subsample(np.arange(len(labels)), labels, head.num_labels, limit, self.seed)
+        places, weights = subsample(np.arange(len(labels)), labels, head.num_labels, (limit, limit), self.seed)
         chunks = np.array_split(places, len(places) // 1024 + 1)
         logits = torch.cat([self.own_fold(self.members(points[at]), self.sample.rows[at]) for at in chunks], dim=1)
         row_weights = torch.tensor((weights * self.sample.weights)[labels[places]], dtype=torch.float32, device=device)

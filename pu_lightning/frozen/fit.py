@@ -43,7 +43,7 @@ def looks_closed(classifier: Classifier, data: PUDataModule) -> bool:
     Training cannot tell: once a network starts to memorise its labels, it calls the rest of their class garbage.
     """
     labels = data.splits[TRAIN].labels
-    cross_fit = CrossFit(classifier.head, data.readable_rows(TRAIN), labels, data.seed, max_rows=QUICK_ROWS)
+    cross_fit = CrossFit(classifier.head, data.readable_rows(TRAIN), labels, data.seed, limits=(QUICK_ROWS, QUICK_ROWS))
     features, rows = embed_rows(classifier, data, cross_fit.sample.rows), cross_fit.sample.rows
     cross_fit.fit(features, QUICK_STEPS, may_be_closed=True, consistency=1)
     # Features that do not tell the known classes apart would not show garbage either.

@@ -14,6 +14,8 @@ from pu_lightning.frozen.fit import QUICK_ROWS, QUICK_STEPS, embed_rows
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
 from pu_lightning.results.tables import write_table
 
+_PILE_ROWS = 2000  # Enough to show what garbage looks like. Each costs a pass through the backbone.
+
 
 def write_suspects(path: Path, embedder: Classifier, data: PUDataModule, judge: CrossFit | None, steps: int) -> float:
     """Each label is judged by networks that were fitted without it, through a head with a floor.
@@ -25,7 +27,7 @@ def write_suspects(path: Path, embedder: Classifier, data: PUDataModule, judge: 
     if judge is None or not (isinstance(judge.head, ModifiedSoftmax) and judge.head.floor):
         head = ModifiedSoftmax(len(data.classes), embedder.head.garbage, floor=True)
         head.start_from(torch.tensor(data.outcome_counts[:UNLABELED]), data.num_unlabeled)
-        judge = CrossFit(head, rows, train.labels, data.seed, max_rows=QUICK_ROWS)
+        judge = CrossFit(head, rows, train.labels, data.seed, limits=(QUICK_ROWS, _PILE_ROWS))
         judge.fit(embed_rows(embedder, data, judge.sample.rows), min(steps, QUICK_STEPS), may_be_closed=False)
 
     rows = rows[train.labels[rows] != UNLABELED]

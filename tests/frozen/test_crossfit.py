@@ -29,7 +29,7 @@ def test_counts_unequal_classes_with_and_without_garbage(sizes):
 
 
 def test_a_sample_of_a_large_pile_gives_the_same_label_frequencies():
-    cross_fit, _ = cross_fit_on_blobs((3000, 1000, 2000), labels_each=200, max_rows=600)
+    cross_fit, _ = cross_fit_on_blobs((3000, 1000, 2000), labels_each=200, limits=(600, 600))
     assert len(cross_fit.sample.rows) == 1000
     assert cross_fit.blend.head.label_frequency().tolist() == pytest.approx([200 / 3000, 200 / 1000], rel=0.25)
 
