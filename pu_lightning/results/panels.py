@@ -15,18 +15,18 @@ _CHARTS = {"reliability": _RELIABILITY, "confusion": _CONFUSION}
 def final_panels(summary: dict[str, Any], gallery: Gallery, with_images: bool) -> dict[str, Any]:
     """Tables rather than a metric per class, so that a thousand classes stay readable."""
     frequencies, checked = summary["label_frequency"] or {}, summary["diagnostics"]
-    confused = checked["confusion"]["classes"]
+    confused, counts = checked["confusion"]["classes"], checked["confusion"]["counts"]
     tables = {
-        "reliability": [list(point.values()) for point in checked["reliability"]],
-        "confusion": [
-            [actual, predicted, count]
-            for actual, row in zip(confused, checked["confusion"]["counts"], strict=True)
-            for predicted, count in zip(confused, row, strict=True)
-        ],
+        "reliability": wandb.Table(
+            ["confidence", "accuracy", "images"], [list(point.values()) for point in checked["reliability"]]
+        ),
+        "confusion": wandb.Table(
+            ["Actual", "Predicted", "Images"],
+            [[confused[i], confused[j], count] for i, row in enumerate(counts) for j, count in enumerate(row)],
+        ),
     }
-    columns = {"reliability": ["confidence", "accuracy", "images"], "confusion": ["Actual", "Predicted", "Images"]}
     panels: dict[str, Any] = {
-        name: wandb.plot_table(spec, wandb.Table(columns[name], tables[name]), fields, {"title": name.capitalize()})
+        name: wandb.plot_table(spec, tables[name], fields, {"title": name.capitalize()})
         for name, (spec, fields) in _CHARTS.items()
     }
     panels["counts"] = wandb.Table(

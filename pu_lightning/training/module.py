@@ -36,7 +36,7 @@ WARM_UP_SHARE = 0.05
 
 
 class PUModule(LightningModule):
-    trainer: "PUTrainer"
+    trainer: "PUTrainer"  # type: ignore[override]
 
     def __init__(
         self,
