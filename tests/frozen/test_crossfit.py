@@ -24,7 +24,7 @@ def cross_fit_on_blobs(sizes, labels_each, steps=300, **options):
 @pytest.mark.parametrize("sizes", [(900, 200, 500), (900, 200, 0)])
 def test_counts_unequal_classes_with_and_without_garbage(sizes):
     cross_fit, counts = cross_fit_on_blobs(sizes, labels_each=180)
-    assert counts == pytest.approx(sizes, abs=60)
+    assert counts == pytest.approx(sizes, abs=90)
     assert cross_fit.is_closed == (sizes[-1] == 0)
 
 

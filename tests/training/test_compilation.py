@@ -13,9 +13,9 @@ def fresh_compiler(monkeypatch):
     torch.compiler.reset()
 
 
-def test_without_a_working_compiler_the_run_trains_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(inductor_config.cpp, "cxx", (None, "no-such-compiler"))
-    summary = run_fit(tmp_path / "run", "--trainer.compile", "graph", "--trainer.accelerator", "cpu")
+def test_without_a_working_compiler_the_run_trains_and_says_so(tmp_path):
+    with inductor_config.patch({"cpp.cxx": (None, "no-such-compiler")}):
+        summary = run_fit(tmp_path / "run", "--trainer.compile", "graph", "--trainer.accelerator", "cpu")
     assert "CUDA graphs need a GPU" in summary["warnings"][0]
     assert "cannot be compiled" in summary["warnings"][1]
 
