@@ -47,7 +47,8 @@ def main(args: list[str]) -> None:
         SubmitConfig([*args, *group, *extra, f"--run_dir={root / name}"], "submit")
         for name, extra in sweep.expand(base.sweeps).items()
     ]
-    configs = _checked(configs, {} if profile.local else queue.job_states())
+    was_submitted = any(config.run.job.exists() for config in configs)
+    configs = _checked(configs, queue.job_states() if was_submitted else {})
     if not configs:
         return
     runs = [config.run for config in configs]
