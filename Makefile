@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test lint gpu-check
 
 quickstart: .venv/installed
 	$(BIN)/python -m pu_lightning fit --config configs/quickstart.yaml
 
 test: lint
 	$(BIN)/python -m pytest
+
+gpu-check: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_check $(PARTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -114,7 +114,8 @@ def main() -> None:
             if backbone in (options.backbones or [backbone]):
                 (root := Path(directory, backbone)).mkdir()
                 compare(Work(str(write_jpegs(root, count, file_size)), backbone, size, batch, steps), root, extra)
-        start_up(root)
+        if not options.backbones:
+            start_up(root)
 
 
 if __name__ == "__main__":
