@@ -1,72 +1,94 @@
 """Accuracy, calibration, counts and suspects against the rivals. Other arguments are passed on to `fit`.
 
-python -m benchmarks.quality --size cpu
+python -m benchmarks.quality PHOTOS
 """
 
 import argparse
 import contextlib
 import csv
 import io
+import itertools
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+import joblib
 import numpy as np
+import yaml
 
 from benchmarks import rivals
 from benchmarks.fitted import Problem
+from benchmarks.library_rivals import libraries
+from benchmarks.photos import Photos, photo_scenarios
 from benchmarks.rivals import Answer
 from benchmarks.scenarios import FROZEN, SCENARIOS, Scenario
 from pu_lightning.data.splits import TEST
 from pu_lightning.heads import OTHER, UNLABELED
+from pu_lightning.model.classifier import Classifier
 from pu_lightning.results.scores import guesses_from, score_guesses
 from pu_lightning.run.config import Config
 from pu_lightning.run.fitting import fit
 
-FROM_SCRATCH = ["--model.backbone=small_convnet", "--trainer.max_steps=4000", "--data.batch_size=384"]
-COLUMNS = ["Accuracy", "ECE", "Count error, %", "Count error, images", "Wrong in top 20, %"]
-OURS, CALLED_WRONG = "**pu_lightning**", "Called wrong, %"
-Method = Callable[[list[str], Path], dict[str, Answer | dict[str, float]]]
+OURS, CALLED_WRONG, FOUND_GARBAGE = "**pu_lightning**", "Called wrong, %", "Found garbage, %"
+COLUMNS = ["Accuracy", "ECE", "Count error, %", "Count bias, %", FOUND_GARBAGE, "Truly wrong, %", CALLED_WRONG, "F1"]
+Scores = dict[str, dict[str, float]]  # By method, and by column.
+Method = Callable[[list[str], Path], dict[str, Answer] | Scores]
 
 
-def ours(args: list[str], directory: Path) -> dict[str, dict[str, float]]:
+def ours(args: list[str], directory: Path) -> Scores:
     """Through `fit` itself, and scored from the files that it writes."""
     config = Config.parse([*args, f"--run_dir={directory / 'run'}", "--wandb.mode=disabled"])
-    data = Problem(args)
-    summary = fit(config)
-    pile = np.array([count["estimate"] for count in summary["unlabeled_counts"].values()])
+    summary, data, classifier = fit(config), Problem(args), Classifier.load(config.run.path)
     with config.run.suspects.open() as file:
-        row_of = {name: row for row, name in enumerate(data.train.images.ids(range(len(data.train.labels))))}
-        suspects = np.array([row_of[line["id"]] for line in csv.DictReader(file)])
-    called_wrong = {CALLED_WRONG: 100 * summary["wrong_labels"] / data.train.num_labeled}
-    return {OURS: in_points(summary["metrics"]) | _score_findings(data, pile, suspects) | called_wrong}
+        by_id = {line["id"]: float(line["p_wrong"]) for line in csv.DictReader(file)}
+    p_wrong = np.array([by_id.get(id, 0) for id in data.train.images.ids(range(len(data.train.labels)))])
+    pile = np.array([count["estimate"] for count in summary["unlabeled_counts"].values()])
+    test = classifier.infer(data.features(classifier, TEST)).softmax(dim=1).numpy()
+    verdict = {FOUND_GARBAGE: 100 * (not classifier.garbage_is_empty)} if data.train.num_unlabeled else {}
+    return {OURS: score(Answer(test, pile, p_wrong), data) | verdict}
 
 
-def methods_for(scenario: Scenario) -> list[Method]:
-    has_pile, is_multiclass = min(scenario.label_frequencies) < 1, len(scenario.known) > 1
-    return [
-        ours,
-        *([rivals.labeled_only] if is_multiclass else []),
-        *([rivals.fixmatch] if is_multiclass and has_pile else []),
-        *([rivals.elkan_noto, rivals.nnpu] if scenario.has_garbage else []),
-        *([rivals.libraries] if scenario.sizes and scenario.has_garbage else []),
-        rivals.all_labels,
-    ]
+def rivals_for(data: Problem) -> list[Method]:
+    if data.has_garbage:
+        own = [rivals.elkan_noto, rivals.nnpu, rivals.without_pseudo_labels]
+    else:
+        own = [
+            rivals.standard_head,
+            rivals.without_pseudo_labels if data.train.num_unlabeled else rivals.without_mix_ups,
+        ]
+    return [libraries, *own, rivals.all_labels]
 
 
-def compare(methods: list[Method], args: list[str]) -> dict[str, dict[str, float]]:
-    """The scores of each method's answers to one problem."""
+def compare(methods: list[Method], args: list[str]) -> Scores:
+    """The scores of each method's answers to one problem. Those after `ours` get the features that it chose."""
     data, answers = Problem(args), {}
     with tempfile.TemporaryDirectory() as directory:
         for method in methods:
             answers |= method(args, Path(directory))
+            if method is ours:
+                chosen = yaml.safe_load(Path(directory, "run/config.yaml").read_text())
+                args = [*args, f"--data.image_size={chosen['data']['image_size']}"]
+                args += [f"--model.{name}={chosen['model'][name]}" for name in ("backbone", "frozen")]
     return {title: score(answer, data) if isinstance(answer, Answer) else answer for title, answer in answers.items()}
 
 
 def score(answer: Answer, data: Problem) -> dict[str, float]:
-    return in_points(metrics_on_test(answer.test, data)) | _score_findings(data, answer.pile, answer.suspects)
+    labels, known = data.train.labels, len(data.train.classes)
+    scores = in_points(metrics_on_test(answer.test, data))
+    if answer.pile is not None and data.train.num_unlabeled:
+        sizes, true_pile = (
+            np.bincount(truth, minlength=known)[:known] for truth in (data.truth, data.truth[labels < 0])
+        )
+        estimates = sizes - true_pile + answer.pile[:known]
+        scores["Count error, %"] = 100 * np.abs(sizes / estimates - 1).mean()  # Of the label frequency.
+        scores["Count bias, %"] = 100 * (estimates.sum() / sizes.sum() - 1)
+    if answer.p_wrong is not None:
+        is_wrong, p_wrong = (labels != data.truth)[labels != UNLABELED], answer.p_wrong[labels != UNLABELED]
+        scores |= {"Truly wrong, %": 100 * is_wrong.mean(), CALLED_WRONG: 100 * p_wrong.mean()}
+        if is_wrong.any():
+            scores["F1"] = 200 * (is_wrong & (p_wrong > 0.5)).sum() / (is_wrong.sum() + (p_wrong > 0.5).sum())
+    return scores
 
 
 def metrics_on_test(probabilities: np.ndarray, data: Problem) -> dict[str, float]:
@@ -78,45 +100,44 @@ def in_points(metrics: dict[str, float]) -> dict[str, float]:
     return {"Accuracy": 100 * metrics["test/accuracy"], "ECE": 100 * metrics["test/ece"]}
 
 
-def _score_findings(data: Problem, pile: np.ndarray | None, suspects: np.ndarray | None) -> dict[str, float]:
-    labels, known, scores = data.train.labels, len(data.train.classes), {}
-    if pile is not None and data.train.num_unlabeled:
-        sizes, true_pile = (np.bincount(truth)[:known] for truth in (data.truth, data.truth[labels == UNLABELED]))
-        labeled = sizes - true_pile
-        scores["Count error, %"] = 100 * np.abs(sizes / (labeled + pile[:known]) - 1).mean()  # Of the label frequency.
-        scores["Count error, images"] = np.abs(pile[:known] - true_pile).mean()
-    if suspects is not None and ((labels != data.truth) & (labels != UNLABELED)).any():
-        scores["Wrong in top 20, %"] = 100 * (labels != data.truth)[suspects[:20]].mean()
-    return scores
+def one_draw(scenario: Scenario | Photos, seed: int, extra: list[str], only_ours: bool) -> Scores:
+    quiet = io.StringIO()
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        contextlib.redirect_stdout(quiet),
+        contextlib.redirect_stderr(quiet),
+    ):
+        args = [*scenario.arguments(Path(directory), seed), *(FROZEN if isinstance(scenario, Scenario) else []), *extra]
+        return compare([ours, *([] if only_ours else rivals_for(Problem(args)))], args)
 
 
 def _cell(runs: list[dict[str, float]], column: str) -> str:
-    values, digits = [run[column] for run in runs if column in run], int(column in COLUMNS[:3])
-    spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
-    return f"{np.mean(values):.{digits}f}{spread}" if values else ""
+    values = [run[column] for run in runs if column in run]
+    spread = f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 and column == "Accuracy" else ""
+    return f"{np.mean(values):.1f}{spread}" if values else ""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--size", choices=["cpu", "gpu"], default="cpu", help="frozen features, or a CNN from scratch")
-    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    parser.add_argument("--methods", nargs="+", help="only these, such as: ours fixmatch")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("photos", type=Path, help="the folder that holds the five sets")
+    parser.add_argument("--scenarios", nargs="+", default=[""], help="only those whose name contains one of these")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--only_ours", action="store_true")
     options, extra = parser.parse_known_args()
+    scenarios = photo_scenarios(options.photos) | {f"fashion {name}": each for name, each in SCENARIOS.items()}
+    names = [name for name in scenarios if any(part in name for part in options.scenarios)]
+
     started = time.monotonic()
     print(f"| Scenario | Method | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 2)}|")
-    for name in options.scenarios:
-        scenario, results = SCENARIOS[name], defaultdict(list)
-        model = FROZEN if options.size == "cpu" or scenario.sizes else FROM_SCRATCH
-        methods = [each for each in methods_for(scenario) if each.__name__ in (options.methods or [each.__name__])]
-        for seed in range(options.seeds):
-            with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stdout(io.StringIO()):
-                args = [*scenario.arguments(Path(directory), seed), *model, *extra]
-                for title, scores in compare(methods, args).items():
-                    results[title].append(scores)
-        for place, (title, runs) in enumerate(results.items()):
-            cells = ["" if place else name, title, *(_cell(runs, column) for column in COLUMNS)]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    draws = joblib.Parallel(n_jobs=-1, return_as="generator", batch_size=1)(
+        joblib.delayed(one_draw)(scenarios[name], seed, extra, options.only_ours)
+        for name, seed in itertools.product(names, options.seeds)
+    )
+    for name in names:
+        results = list(itertools.islice(draws, len(options.seeds)))
+        for place, title in enumerate(results[0]):
+            cells = [_cell([draw[title] for draw in results], column) for column in COLUMNS]
+            print(f"| {' | '.join(['' if place else name, title, *cells])} |", flush=True)
     print(f"\n{(time.monotonic() - started) / 60:.0f} minutes")
 
 

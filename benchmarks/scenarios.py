@@ -22,10 +22,6 @@ class Scenario:
     labels_on_garbage: float = 0.0
     sizes: dict[int, int] | None = None  # Training images by class, if not all of them.
 
-    @property
-    def has_garbage(self) -> bool:
-        return sum(map(len, self.known)) < 10
-
     def arguments(self, directory: Path, seed: int) -> list[str]:
         """Those of `fit` that set the problem."""
         names = ["+".join(map(str, group)) for group in self.known]
@@ -55,14 +51,6 @@ SCENARIOS = {
     "small-pile": _small_pile([800, 600, 500, 400, 700, 500], [160, 30, 100, 20, 70, 20]),
     "small-pile-unequal": _small_pile([1500, 150, 800, 200, 600, 250], [150, 30, 80, 30, 60, 50]),
     "small-closed": Scenario(_each(TEN), [0.08] * 10, sizes=dict.fromkeys(TEN, 500)),
-    "pu-147": Scenario([[1, 4, 7]], [1 / 6]),
-    "pu-tops": Scenario([[0, 2, 4, 6]], [500 / 24_000]),
-    "open": Scenario(_each(SIX), [0.5, 0.3, 0.2, 0.1, 0.05, 0.02]),
-    "open-few": Scenario(_each(SIX), [1 / 60] * 6),
-    "open-noisy": Scenario(_each(SIX), [0.2] * 6, wrong_labels=0.2),
-    "skew": Scenario(_each(TEN), np.geomspace(0.3, 0.003, 10).tolist()),
-    "noisy": Scenario(_each(TEN), [1.0] * 10, wrong_labels=0.4),
-    "closed-few": Scenario(_each(TEN), [25 / 6000] * 10),
 }
 
 

@@ -14,18 +14,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pu_lightning.mix_ups import find_mix_ups
+
 UNLABELED = -1
 OTHER = "(other)"  # The garbage class's name in every output.
 NEVER = -30.0  # A logit that rules a class out.
 PSEUDO_LABEL_THRESHOLD = 0.95
 HEAD_LR = 0.02  # Adam's rate for a head's own parameters, which are logs of odds.
 _GARBAGE_FLOOR_RATE = 0.1
+_DOUBT_SHARPNESS = 1.5
+_LOOK_ALIKES = 9  # How many classes a label can be mixed up with. Up to ten classes, that is all of them.
 
 
 class Head(nn.Module):
     """Maps logits of shape (rows, num_classes) and labels, which may be `UNLABELED`, to a loss per row."""
 
     models_labeling = False
+    learns_mix_ups = False
 
     def __init__(self, num_labels: int, garbage: bool) -> None:
         super().__init__()
@@ -59,6 +64,11 @@ class Head(nn.Module):
         device = next(iter(self.state_dict().values()), torch.empty(0)).device
         return bool(self.log_table(torch.zeros(1, dtype=torch.long, device=device)).isfinite().sum() > 1)
 
+    @property
+    def has_mix_ups(self) -> bool:
+        """Whether it has found that people take some classes for others."""
+        return False
+
     def as_dict(self) -> dict[str, Any]:
         """What `head_from_dict` needs, in plain values that are safe to load."""
         return {"name": type(self).__name__, "options": self.options()}
@@ -69,6 +79,14 @@ class Head(nn.Module):
     def start_from(self, label_counts: Tensor, num_unlabeled: float) -> None:
         """Sets the learned parameters to a first guess."""
 
+    def clearest(self, logits: Tensor) -> Tensor:
+        """What `learn_mix_ups` needs of each row's logits."""
+        raise NotImplementedError
+
+    def learn_mix_ups(self, clearest: Tensor, labels: Tensor) -> None:
+        """Takes labeled rows that the network has not seen. Only for a head that `learns_mix_ups`."""
+        raise NotImplementedError
+
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """-log p(s | x)"""
         return -self._log_joint(logits, labels).logsumexp(dim=1)
@@ -77,21 +95,33 @@ class Head(nn.Module):
         """p(y | x, s): the best guess for an image whose outcome is known."""
         return self._log_joint(logits, labels).softmax(dim=1)
 
+    def doubts(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """p(y | x, s), for judging a label."""
+        return self.posterior(logits, labels)
+
     def consistency(self, logits: Tensor, weak_logits: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """FixMatch's loss and the pseudo-labels kept, each as a weighted sum. Labeled rows must have no weight.
 
         It only asks which known class a row is, if any. Were it also to ask whether a row is garbage, its own
         answers would feed back into the label frequencies.
         """
-        prior = (
-            self.log_table(logits.new_full((1,), UNLABELED, dtype=torch.long)).detach() if self.models_labeling else 0
-        )
+        prior = self._log_pile_prior(logits)
         known = (weak_logits.float() + prior).softmax(dim=1)[:, : self.num_labels]
         confidence, pseudo_labels = known.max(dim=1)
         kept = known.sum(dim=1) * (confidence >= PSEUDO_LABEL_THRESHOLD * known.sum(dim=1))
         among_known = (logits.float() + prior)[:, : self.num_labels]
         losses = kept * F.cross_entropy(among_known, pseudo_labels, reduction="none")
         return (weights * losses).sum(), (weights * kept).sum()
+
+    def pseudo_label_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Cross-entropy against guesses at p(y | x, unlabeled). To a plain head, garbage means something else."""
+        classes = self.num_classes if self.models_labeling else self.num_labels
+        log_p = (logits + self._log_pile_prior(logits))[..., :classes].log_softmax(dim=-1)
+        return -(targets[..., :classes] * log_p).sum(dim=-1)
+
+    def _log_pile_prior(self, like: Tensor) -> Tensor | float:
+        """What turns logits of p(y | x) into those of p(y | x, unlabeled)."""
+        return self.log_table(like.new_full((1,), UNLABELED, dtype=torch.long)).detach() if self.models_labeling else 0
 
     def _log_joint(self, logits: Tensor, labels: Tensor) -> Tensor:
         return logits.float().log_softmax(dim=1) + self.log_table(labels)
@@ -142,16 +172,20 @@ class SmoothedSoftmax(StandardSoftmax):
 class ModifiedSoftmax(Head):
     """Learns how often each class gets labeled.
 
-    Each row of the table is proportional to these odds, where a and g are 0 without a floor:
+    Each row of the table is proportional to these odds, where a, m and g are 0 without a floor:
 
                       label y    another label k    unlabeled
-        class y       1          a_k                b_y²
+        class y       1          a_k + m_yk         b_y²
         garbage                  g_k                1
+
+    m is for mix-ups, and is 0 but for a few look-alikes y of each label k. No gradient can find it: see `mix_ups`.
     """
 
     models_labeling = True
     log_a: Tensor
     slow_log_g: Tensor
+    look_alikes: Tensor
+    mix_up_odds: Tensor
 
     def __init__(self, num_labels: int, garbage: bool, floor: bool = True) -> None:
         """The modified softmax.
@@ -169,6 +203,10 @@ class ModifiedSoftmax(Head):
                 )
             else:
                 self.register_buffer(name, torch.full((num_labels,), -math.inf), persistent=False)
+        self.learns_mix_ups = floor and num_labels > 1
+        slots = min(_LOOK_ALIKES, num_labels - 1) * floor
+        self.register_buffer("look_alikes", torch.arange(num_labels)[:, None].repeat(1, slots), self.learns_mix_ups)
+        self.register_buffer("mix_up_odds", torch.zeros(num_labels, slots), self.learns_mix_ups)
 
     @property
     def log_g(self) -> Tensor:
@@ -196,6 +234,26 @@ class ModifiedSoftmax(Head):
         if self.floor and self.garbage:
             self.slow_log_g.copy_((self.log_a + frequency.mean().log()) / _GARBAGE_FLOOR_RATE)
 
+    @torch.no_grad()
+    def clearest(self, logits: Tensor) -> Tensor:
+        """Two columns: the likeliest known class of a row that has some label, and its log odds against the next."""
+        top = (logits[:, : self.num_labels].float() + self.label_frequency().log()).topk(2)
+        return torch.stack([top.indices[:, 0].float(), top.values[:, 0] - top.values[:, 1]], dim=1)
+
+    def learn_mix_ups(self, clearest: Tensor, labels: Tensor) -> None:
+        guesses, margins = clearest.cpu().numpy().T
+        found = find_mix_ups(guesses.astype(int), margins, labels.cpu().numpy(), self.look_alikes.shape)
+        self.look_alikes.copy_(torch.from_numpy(found.classes))  # In place: a compiled step keeps its addresses.
+        self.mix_up_odds.copy_(torch.from_numpy(found.odds))
+
+    @property
+    def has_mix_ups(self) -> bool:
+        return bool(self.mix_up_odds.any())
+
+    def doubts(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """People mix up the very images on which a network wavers, so there a label counts for less than T says."""
+        return self.posterior(logits * (_DOUBT_SHARPNESS if self.has_mix_ups else 1), labels)
+
     def label_frequency(self) -> Tensor:
         """p(labeled | class), for each known class."""
         return 1 - self._log_unlabeled()[: self.num_labels].exp()
@@ -206,10 +264,14 @@ class ModifiedSoftmax(Head):
         return odds / (1 + odds)
 
     def log_table(self, labels: Tensor) -> Tensor:
-        given = labels.clamp(min=0)[:, None]
-        log_odds = torch.where(self._is_class(labels)[:, : self.num_labels], 0.0, self.log_a[given])
+        given = labels.clamp(min=0)
+        log_a = self.log_a[given, None]
+        log_odds = log_a.expand(-1, self.num_labels)
+        if self.learns_mix_ups:
+            log_odds = log_odds.scatter(1, self.look_alikes[given], log_a.logaddexp(self.mix_up_odds.log()[given]))
+        log_odds = torch.where(self._is_class(labels)[:, : self.num_labels], 0.0, log_odds)
         if self.garbage:
-            log_odds = torch.cat([log_odds, self.log_g[given]], dim=1)
+            log_odds = torch.cat([log_odds, self.log_g[given, None]], dim=1)
         return torch.where((labels == UNLABELED)[:, None], self._log_unlabeled(), log_odds - self._log_totals())
 
     def outcome_probabilities(self, logits: Tensor) -> Tensor:
@@ -217,11 +279,12 @@ class ModifiedSoftmax(Head):
         scaled = (log_p - self._log_totals()).exp()
         known, garbage = scaled[:, : self.num_labels], scaled[:, self.num_labels :].sum(dim=1, keepdim=True)
         labeled = known + (known.sum(dim=1, keepdim=True) - known) * self.log_a.exp() + garbage * self.log_g.exp()
+        labeled = labeled + (known[:, self.look_alikes] * self.mix_up_odds).sum(dim=2)
         return torch.cat([labeled, (log_p + self._log_unlabeled()).exp().sum(dim=1, keepdim=True)], dim=1)
 
     def _wrong_label_odds(self) -> Tensor:
         a = self.log_a.exp()
-        return a.sum() - a
+        return (a.sum() - a).index_add(0, self.look_alikes.flatten(), self.mix_up_odds.flatten())
 
     def _log_totals(self) -> Tensor:
         """The log of each row's summed odds."""
@@ -231,6 +294,12 @@ class ModifiedSoftmax(Head):
     def _log_unlabeled(self) -> Tensor:
         """log T[y, unlabeled]"""
         return F.pad(self.log_b2, (0, int(self.garbage))) - self._log_totals()
+
+
+def without_mix_ups(new_module: nn.Module) -> dict[str, Tensor]:
+    """What weights stored before format 3 lack: the empty mix-ups with which every head starts."""
+    state = new_module.state_dict()
+    return {key: state[key] for key in state if key.endswith(("head.look_alikes", "head.mix_up_odds"))}
 
 
 def head_from_dict(saved: dict[str, Any]) -> HeadFactory:

@@ -46,6 +46,13 @@ def from_first(value: Value) -> Value:
     return values[0]
 
 
+def from_all(value: Value) -> list[Value]:
+    values = [value] * world_size()
+    if dist.is_initialized():
+        dist.all_gather_object(values, value, group=_host_group())
+    return values
+
+
 def share_buffers(module: nn.Module) -> None:
     """Gives every rank the first one's batch-norm statistics."""
     if dist.is_initialized():

@@ -35,7 +35,7 @@ def progress_bar(
     unit: str,
     shown: bool = True,
     delay: float = 1,
-    iterable: Iterable[int] | None = None,
+    iterable: Iterable | None = None,
 ) -> tqdm:
     """Stays away from work that ends within `delay` seconds, and updates seldom in a log file."""
     live = sys.stderr.isatty()

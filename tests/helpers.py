@@ -18,9 +18,8 @@ from pu_lightning.data.sources.source import Choices
 from pu_lightning.interruptions import Interrupted
 from pu_lightning.run.building import build_recipe
 from pu_lightning.run.config import Config
-from pu_lightning.run.facts import Facts, Hardware
 from pu_lightning.run.log import RunLog
-from pu_lightning.run.resolution import resolve
+from pu_lightning.run.planning import make_plan
 from tests.faults import with_callback
 
 ROOT = Path(__file__).parents[1]
@@ -47,7 +46,7 @@ def recipe_of(run_dir, *args, **options):
     config = Config.parse(fit_args(run_dir, *args, **options)[1:])
     settings = config.settings
     train, _, _ = settings.read_data()
-    plan = resolve(settings, Facts.of(train, settings), Hardware.detect())
+    plan, _ = make_plan(settings, train, settings.open_cache())
     return build_recipe(plan, train, settings.open_cache(), config.run), RunLog(config.run.metrics, resuming=False)
 
 

@@ -21,7 +21,7 @@ def measure(args: list[str], garbage: bool, frequencies: str, classes: int) -> l
         "only": None if garbage else known,
     }
     args = [*args, f"--data.simulate={json.dumps(simulate)}", f"--model.garbage={json.dumps(garbage)}"]
-    methods = [quality.ours, *([rivals.elkan_noto] if garbage else [rivals.labeled_only, rivals.fixmatch])]
+    methods = [quality.ours, *([rivals.elkan_noto] if garbage else [rivals.labeled_only, rivals.standard_head])]
     scores = quality.compare([*methods, rivals.all_labels], args)
     return [{"method": "floor" if title == quality.OURS else title, **row} for title, row in scores.items()]
 
@@ -32,9 +32,7 @@ def answer(study: Study) -> None:
     results["problem"] = results.garbage.map({True: "garbage", False: "no garbage"}) + ", " + results.frequencies + " c"
     measures = ["Accuracy", "ECE", "Count error, %"]
     figures.print_table(results, ["problem", "classes", "method"], measures)
-    # Far below the rest, it would flatten every other line.
-    shown = results[results.method != "unlabeled as garbage"]
-    grid = figures.lines(shown, "classes", measures, hue="method", col="problem", aspect=1.05).set(
+    grid = figures.lines(results, "classes", measures, hue="method", col="problem", aspect=1.05).set(
         xticks=axes["classes"]
     )
     figures.save(grid.figure, "many_classes")

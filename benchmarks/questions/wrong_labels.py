@@ -27,9 +27,9 @@ def measure(args: list[str], kind: str, percent: int, head: str) -> list[dict]:
 def answer(study: Study) -> None:
     results = study.sweep("wrong_labels", measure, kind=KINDS, percent=[0, 10, 20, 30, 40], head=["modified", "floor"])
     results = results.rename(columns={"percent": PERCENT})
-    results.loc[results["head"] != "floor", [quality.CALLED_WRONG, "Wrong in top 20, %"]] = None  # Those use a floor.
+    results.loc[results["head"] != "floor", [quality.CALLED_WRONG, "F1"]] = None  # Those use a floor.
     measures = ["Accuracy", "ECE", "Count error, %", quality.CALLED_WRONG]
-    figures.print_table(results, ["kind", PERCENT, "head"], [*measures, "Wrong in top 20, %"])
+    figures.print_table(results, ["kind", PERCENT, "head"], [*measures, "F1"])
     grid = figures.lines(results, PERCENT, measures, hue="head", col="kind", height=2.1, aspect=1.5)
     for axes in grid.axes[-1]:
         axes.plot([0, 40], [0, 40], "k--", linewidth=0.8)

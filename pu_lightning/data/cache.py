@@ -50,11 +50,8 @@ class Cache:
         embedder: Embedder | None = None,
     ) -> Loader:
         """Decodes, and embeds, the images that no run has met yet. Every rank must call this."""
-        images, keep = split.images, self.keep and not preprocessing.embedding_width  # Those need no decoding.
-        with self._explaining_failure():
-            store = ImageStore(images, self.keys(images), preprocessing, self.directory, embedder, keep)
-            unreadable = store.fill(self.workers)
-        if keep and not store.is_kept:
+        images, (loader, unreadable) = split.images, self._filled(split, preprocessing, device, embedder)
+        if self.keep and not (preprocessing.embedding_width or loader.store.is_kept):
             self.warnings.add(f"The {name} images do not fit in {self.directory}, so they are decoded on the fly.")
         if ids := images.ids(unreadable):
             self.skipped |= {(name, id): reason for id, reason in zip(ids, unreadable.values(), strict=True)}
@@ -65,7 +62,23 @@ class Cache:
                 f"{found} That is over {MAX_UNREADABLE_SHARE:.0%}. Repair or remove them, and run this again.",
             )
             self.warnings.add(f"{found} They are skipped, and listed in skipped.csv.")
-        return Loader(split, np.delete(np.arange(len(images)), list(unreadable)), store, device, self.workers)
+        return loader
+
+    def open_sample(
+        self, sample: Split, preprocessing: Preprocessing, device: torch.device, embedder: Embedder
+    ) -> Loader:
+        """Leaves it to the whole split to report what cannot be read."""
+        return self._filled(sample, preprocessing, device, embedder)[0]
+
+    def _filled(
+        self, split: Split, preprocessing: Preprocessing, device: torch.device, embedder: Embedder | None
+    ) -> tuple[Loader, dict[int, str]]:
+        images, keep = split.images, self.keep and not preprocessing.embedding_width  # Those need no decoding.
+        with self._explaining_failure():
+            store = ImageStore(images, self.keys(images), preprocessing, self.directory, embedder, keep)
+            unreadable = store.fill(self.workers)
+        rows = np.delete(np.arange(len(images)), list(unreadable))
+        return Loader(split, rows, store, device, self.workers), unreadable
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:

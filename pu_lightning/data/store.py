@@ -20,9 +20,10 @@ from pu_lightning.data.parallel import in_chunks
 from pu_lightning.data.shards import Shards
 from pu_lightning.errors import UserError, require
 from pu_lightning.model.preprocessing import Preprocessing
-from pu_lightning.storage import FORMAT_VERSION, digest
+from pu_lightning.storage import digest
 from pu_lightning.terminal import progress_bar
 
+_STORE_VERSION = 2  # Raise it when decoding changes. A new format of runs must not cost users their cache.
 _SPARE_DISK_BYTES = 2**30  # Left free, for checkpoints among other things.
 _MAX_SHARD_BYTES, _MAX_SHARD_ROWS = 2**26, 4096  # A shard is built in memory, and is the most that a kill can lose.
 
@@ -53,7 +54,7 @@ class ImageStore:
         self.images, self.keys, self.preprocessing, self.embedder = images, keys, preprocessing, embedder
         self.shape = (embedder.feature_width,) if embedder else preprocessing.stored_shape
         self.dtype = np.dtype(np.float32 if embedder else np.uint8)
-        decoding = (FORMAT_VERSION, preprocessing.decoding)
+        decoding = (_STORE_VERSION, preprocessing.decoding)
         kind = f"features-{digest(str(decoding), embedder.features_fingerprint())}" if embedder else None
         record_bytes = math.prod(self.shape) * self.dtype.itemsize
         self.shards = Shards(directory / (kind or f"pixels-{digest(str(decoding))}"), keys, record_bytes)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import timm
 import torch
@@ -14,6 +14,7 @@ from pu_lightning.errors import UserError, one_line, require, suggest
 from pu_lightning.model.own_weights import OVERLAY, create_with_weights, find_weights, names_own_weights
 
 SMALL_CONVNET, PIXELS, EMBEDDINGS = "small_convnet", "pixels", "embeddings"
+Family = Literal["transformer", "batch_norm", "other"]
 _OWN_CFG = PretrainedCfg(input_size=(3, 32, 32), crop_pct=1.0, mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))
 
 
@@ -81,6 +82,19 @@ def _published_config(name: str) -> PretrainedCfg:
 def with_image_size(name: str, arguments: dict[str, Any], image_size: int) -> dict[str, Any]:
     """Some backbones, such as transformers, are built for one size."""
     return {"img_size": image_size, **arguments} if backbone_config(name).fixed_input_size else arguments
+
+
+def family_of(backbone: nn.Module) -> Family:
+    """By its layers, so that it also holds for a backbone of the user's own."""
+    layers = list(backbone.modules())
+    if any("Attention" in type(layer).__name__ or hasattr(layer, "qkv") for layer in layers):
+        return "transformer"
+    return "batch_norm" if any(isinstance(layer, nn.BatchNorm2d) for layer in layers) else "other"
+
+
+def family_by_name(name: str, arguments: dict[str, Any]) -> Family:
+    with torch.device("meta"):  # The layers, without memory for their weights.
+        return family_of(create_backbone(name, arguments, pretrained=False))
 
 
 def create_backbone(name: str, arguments: dict[str, Any], pretrained: bool) -> nn.Module:

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pu_lightning.errors import UserError, one_line, require
-from pu_lightning.heads import NEVER, OTHER, Head, head_from_dict
+from pu_lightning.heads import NEVER, OTHER, Head, head_from_dict, without_mix_ups
 from pu_lightning.model.backbones import create_backbone, with_image_size
 from pu_lightning.model.neck import Neck
 from pu_lightning.model.network import Network
@@ -116,10 +116,12 @@ class Classifier:
             json.dumps(asdict(self.preprocessing)),
             self.device.type,
         )
-        return digest(str(settings), *_arrays(self.network.backbone))
+        return digest(str(settings), *_arrays(self.network.backbone.state_dict()))
 
     def weights_fingerprint(self) -> str:
-        return digest(*_arrays(self.network))
+        """Of what gradients have learned. Mix-ups follow from that, and weights stored before format 3 lack them."""
+        state, mix_ups = self.network.state_dict(), without_mix_ups(self.network)
+        return digest(*_arrays({key: state[key] for key in state if key not in mix_ups}))
 
     def save(self, directory: Path) -> None:
         weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.network.state_dict().items()}
@@ -162,6 +164,8 @@ class Classifier:
             raise UserError(f"{directory / DESCRIPTION_FILE} is damaged ({fault}). Copy it again.") from error
         try:
             weights = safetensors.torch.load_file(directory / WEIGHTS_FILE)
+            if saved["format_version"] < 3:
+                weights |= without_mix_ups(network)
             network.load_state_dict({key: weights[key] for key in network.state_dict()})
         except (safetensors.SafetensorError, KeyError, RuntimeError) as error:
             raise UserError(f"{directory / WEIGHTS_FILE} is damaged ({one_line(error)}). Copy it again.") from error
@@ -170,8 +174,8 @@ class Classifier:
         return classifier
 
 
-def _arrays(module: nn.Module) -> Iterator[np.ndarray]:
-    return (tensor.cpu().contiguous().numpy() for tensor in module.state_dict().values())
+def _arrays(state: dict[str, Tensor]) -> Iterator[np.ndarray]:
+    return (tensor.cpu().contiguous().numpy() for tensor in state.values())
 
 
 def embedding_precision(device: torch.device) -> torch.dtype:

@@ -1,22 +1,42 @@
 """The defaults that `fit` shares with `PUModule` and `PUDataModule`."""
 
+import math
 from dataclasses import replace
 from typing import Any, Literal
 
 from pu_lightning.data.appearance import Appearance
 from pu_lightning.errors import require
-from pu_lightning.model.backbones import PIXELS, SMALL_CONVNET, backbone_config
+from pu_lightning.model.backbones import PIXELS, SMALL_CONVNET, Family, backbone_config
 from pu_lightning.model.preprocessing import SMALL_IMAGE, Framing, Preprocessing
 
 Auto = Literal["auto"]
 
-DEFAULT_BACKBONE = "convnext_atto.d2_in1k"
+DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+LIGHT_BACKBONE = "convnext_atto.d2_in1k"  # For large images, where no default weights are wanted or a teacher leads.
+PIXELS_SIZE = 16  # When `auto` chooses them.
 WEIGHT_DECAY = 0.05
 MAX_SIZE_FOR_PIXELS = 48  # Their principal components cost the cube of their number.
+# A rate that suits a ResNet wipes out what a transformer knows. Larger batches are less noisy, and take more.
+_LR_BY_FAMILY: dict[Family, float] = {"transformer": 1e-5, "batch_norm": 1e-3, "other": 2e-4}
+_LR_FROM_SCRATCH, _USUAL_BATCH = 2e-3, 64
+DINOV2_SIZES = (112, 168, 224)  # Whole patches. More pixels help it even on tiny images, and cost their square.
+_PIXELS_PER_CORE = 5e7  # About a minute of embedding.
 
 
-def choose_lr(pretrained: bool) -> float:
-    return 2e-4 if pretrained else 2e-3
+def choose_affordable_size(num_images: int, on_gpu: bool, cores: int) -> int:
+    affordable = [size for size in DINOV2_SIZES if on_gpu or num_images * size**2 <= cores * _PIXELS_PER_CORE]
+    return max(affordable, default=DINOV2_SIZES[0])
+
+
+def choose_lr(family: Family | None, batch_size: int = _USUAL_BATCH) -> float:
+    """For a pretrained backbone of this family, or else from scratch."""
+    if family is None:
+        return _LR_FROM_SCRATCH
+    return float(f"{_LR_BY_FAMILY[family] * math.sqrt(min(batch_size / _USUAL_BATCH, 16)):.2g}")
+
+
+def choose_frozen_steps(num_labeled: int) -> int:
+    return int(min(300 + round(num_labeled / 20, -2), 1000))
 
 
 def choose_batch_size(num_images: int, native_size: int, image_size: int | Auto) -> int:
@@ -31,15 +51,22 @@ def choose_preprocessing(
     image_size: int | Auto,
     images: Appearance,
     framing: Framing = "whole",
+    affordable_size: int = DINOV2_SIZES[-1],
+    may_enlarge: bool = True,
 ) -> Preprocessing:
+    """`affordable_size` is for DINOv2. Unless it `may_enlarge`, another backbone gets no more than the images have."""
     if images.embedding_width:
         return Preprocessing.for_embeddings(images.embedding_width)
     config, native_size = backbone_config(backbone, arguments), images.size
     channels, _, own_size = config.input_size
     if image_size != "auto":
         size = image_size
-    elif native_size > SMALL_IMAGE or config.fixed_input_size:
+    elif "dinov2" in backbone:  # Its own 518 px cost seven times as much as 224.
+        size = affordable_size
+    elif config.fixed_input_size:
         size = own_size
+    elif native_size > SMALL_IMAGE:
+        size = own_size if may_enlarge else min(own_size, max(native_size, 96))
     elif backbone == PIXELS:
         size = min(native_size, own_size)
     elif backbone == SMALL_CONVNET:

@@ -94,7 +94,7 @@ class Evidence:
 
     def record_doubts(self, rows: np.ndarray, logits: Tensor, labels: Tensor, head: Head) -> None:
         """Takes labeled rows, and a head with a floor."""
-        others, guess = head.posterior(logits, labels).scatter(1, labels[:, None], 0), logits[:, : head.num_labels]
+        others, guess = head.doubts(logits, labels).scatter(1, labels[:, None], 0), logits[:, : head.num_labels]
         self._fill(rows, p_wrong=others.sum(dim=1), suggested=others.argmax(dim=1), judged_guess=guess.argmax(dim=1))
 
     def record_held_out(self, rows: np.ndarray, logits: Tensor, labels: Tensor, head: Head, sample: Sample) -> None:
@@ -116,9 +116,9 @@ class Evidence:
         """Every rank must call this."""
         ranks.merge_on_first(self.table)
         # A rank with no rows has no totals, and must still take part.
-        self._totals.setdefault("best", torch.zeros(3, len(self.classes), dtype=torch.float64, device=device))
-        for totals in self._totals.values():
-            ranks.add_up(totals)
+        nothing = torch.zeros(3, len(self.classes), dtype=torch.float64, device=device)
+        for opinion in sorted({opinion for own in ranks.from_all(list(self._totals)) for opinion in own}):
+            ranks.add_up(self._totals.setdefault(opinion, nothing.clone()))
 
     def _fill(self, rows: np.ndarray, **columns: Tensor) -> None:
         places = np.searchsorted(self.rows, rows)

@@ -78,6 +78,14 @@ class Log(Protocol):
     def flush(self) -> None: ...
 
 
+class NoLog:
+    def log(self, metrics: dict[str, float], step: int) -> None:
+        pass
+
+    def flush(self) -> None:
+        pass
+
+
 class Recipe(Protocol):
     """Making one builds the model, which checks the plan and fetches any weights. It writes nothing."""
 

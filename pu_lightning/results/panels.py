@@ -36,6 +36,7 @@ def final_panels(summary: dict[str, Any], gallery: Gallery, with_images: bool) -
             for name, count in (summary["unlabeled_counts"] or {}).items()
         ],
     )
+    panels["mix_ups"] = wandb.Table(["class", "label", "images"], [list(row.values()) for row in summary["mix_ups"]])
     panels["suspects"] = suspects = wandb.Table(
         ["id", "given label", "suggested label", "p wrong"],
         [[picture.id, given, suggested, picture.probability] for picture, given, suggested in gallery.suspects],
@@ -62,7 +63,7 @@ def workspace(entity: str, project: str) -> Any:
         return panels.CustomChart(query=query, chart_name=spec, chart_fields=fields, chart_strings=title)
 
     sections = {
-        "Findings": [panels.WeavePanelSummaryTable(table_name=name) for name in ("counts", "suspects")],
+        "Findings": [panels.WeavePanelSummaryTable(table_name=name) for name in ("counts", "suspects", "mix_ups")],
         "Quality": [chart(name) for name in _CHARTS],
         "Heads compared": [
             by_head("Test accuracy", "test/accuracy"),

@@ -10,7 +10,7 @@ from pu_lightning.results.caveats import caveats
 from pu_lightning.results.counts import count, spread_over_folds
 from pu_lightning.results.learning import learned_nothing
 from pu_lightning.results.scores import Scores, compare_with_truth, score_held_out
-from pu_lightning.results.suspects import expected_wrong_labels
+from pu_lightning.results.suspects import commonest_mix_ups, expected_wrong_labels
 
 
 def summarise(
@@ -28,6 +28,7 @@ def summarise(
     summary |= {
         "labels": dict(zip(evidence.known_classes, label_counts.tolist(), strict=True)),
         "wrong_labels": round(expected_wrong_labels(evidence), 1),
+        "mix_ups": commonest_mix_ups(evidence),
         "metrics": metrics,
         "diagnostics": scores[-1].diagnostics,
     }

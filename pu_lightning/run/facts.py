@@ -1,7 +1,7 @@
 """What a plan may depend on, besides the settings."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -15,6 +15,14 @@ from pu_lightning.model.own_weights import names_own_weights
 from pu_lightning.run.settings import Settings
 
 
+class Trial(NamedTuple):
+    """How much held-out log-likelihood per label each kind of features gained."""
+
+    images: int
+    pretrained: float
+    pixels: float
+
+
 @dataclass(frozen=True)
 class Facts:
     """About the training split, and the files that the settings name."""
@@ -25,6 +33,7 @@ class Facts:
     images: Appearance
     teacher: Classifier | None = None
     own_weights: tuple[str, dict[str, Any]] | None = None  # The timm name and the arguments that load them.
+    trial: Trial | None = None
 
     @classmethod
     def of(cls, train: Split, settings: Settings) -> Self:

@@ -24,14 +24,15 @@ from pu_lightning.results.scores import Scores, score_split
 from pu_lightning.results.summary import summarise
 from pu_lightning.results.suspects import write_suspects
 from pu_lightning.results.tables import write_table
+from pu_lightning.run.advice import advise_on_fine_tuning
 from pu_lightning.run.building import build_recipe, quiet_libraries
 from pu_lightning.run.config import Config
 from pu_lightning.run.directory import RunDirectory
-from pu_lightning.run.facts import Facts, Hardware
 from pu_lightning.run.fingerprints import fingerprints, require_the_same_data
 from pu_lightning.run.log import RunLog
-from pu_lightning.run.opening import describe_head, describe_run
-from pu_lightning.run.resolution import resolve, settled_options
+from pu_lightning.run.opening import describe_head, describe_run, describe_trial
+from pu_lightning.run.planning import make_plan
+from pu_lightning.run.resolution import settled_options
 from pu_lightning.run.wandb_log import WandbLog
 from pu_lightning.storage import atomic_write, read_json, write_json, write_text
 from pu_lightning.terminal import is_first_rank, say
@@ -55,7 +56,7 @@ def fit(config: Config) -> dict[str, Any]:
 
     data = fingerprints(train, truth, cache)  # On every rank, so that none is far ahead when they meet.
     train, truth = without_copies(train, truth, cache)
-    plan = resolve(settings, Facts.of(train, settings), Hardware.detect())
+    plan, facts = make_plan(settings, train, cache)
     recipe = build_recipe(plan, train, cache, run)
     if recipe.num_processes == 1 and not is_first_rank():
         return {}
@@ -70,7 +71,7 @@ def fit(config: Config) -> dict[str, Any]:
             stack.callback(_write_skipped, run, cache)  # Also if the run is refused for having too many.
             resolved = config.filled_in(settled_options(plan))
             write_text(run.config, resolved.as_yaml())
-            say(describe_run(config, plan, recipe, train, truth, notes))
+            say(describe_run(config, plan, recipe, train, truth, [*notes, *describe_trial(facts.trial)]))
             logged_config = resolved.as_dict() | {"head": describe_head(plan, train)}
             wandb = stack.enter_context(WandbLog(settings.wandb, run, logged_config))
             say(f"W&B: {wandb.describe()}\n{'Resuming' if resuming else 'Starting'} in {run.path}\n")
@@ -80,14 +81,17 @@ def fit(config: Config) -> dict[str, Any]:
         if is_first_rank():
             trained.classifier.learned_nothing = learned_nothing(trained.evidence)
             trained.classifier.save(run.model)
-        scores = _score(trained.classifier, truth, cache, reuse_features=bool(plan.frozen))
+        scores = _score(
+            trained.classifier, truth, cache, reuse_features=bool(plan.frozen or trained.classifier.network.neck)
+        )
         summary = {}
         if is_first_rank():
             summary = summarise(trained.evidence, scores, truth.training_classes, cache.warnings)
             summary["images_per_second"] = trained.images_per_second
             _publish(run, summary, trained, plan, train, cache, log)
         summary = ranks.from_first(summary)
-    say(f"\n{describe_summary(summary)}\nThe model, its predictions and report.html are in {run.path}")
+    advice = advise_on_fine_tuning(settings, plan, facts, summary, trained.classifier)
+    say(f"\n{describe_summary(summary)}{advice}\nThe model, its predictions and report.html are in {run.path}")
     return summary
 
 

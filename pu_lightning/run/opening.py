@@ -10,6 +10,7 @@ from pu_lightning.model.own_weights import OVERLAY
 from pu_lightning.recipes.plan import Plan, Recipe
 from pu_lightning.results.printout import MAX_PRINTED_CLASSES
 from pu_lightning.run.config import Config
+from pu_lightning.run.facts import Trial
 from pu_lightning.run.resolution import settled_options
 from pu_lightning.terminal import table
 
@@ -42,6 +43,15 @@ def _describe_input(plan: Plan) -> Iterator[str]:
         yield f"Weights: {file}, for inputs of mean {preprocessing.mean} and deviation {preprocessing.std}"
     for kind, (black, white) in (preprocessing.value_ranges or {}).items():
         yield f"Contrast: in {kind} images, {black:g} is black and {white:g} is white"
+
+
+def describe_trial(trial: Trial | None) -> list[str]:
+    if trial is None:
+        return []
+    return [
+        f"Trial on {trial.images:,} images: pretrained features gain {trial.pretrained:.2f} nats of held-out "
+        f"likelihood per label, and raw pixels {trial.pixels:.2f}"
+    ]
 
 
 def describe_head(plan: Plan, train: Split) -> str:

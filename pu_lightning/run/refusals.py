@@ -81,11 +81,17 @@ def check(settings: Settings, facts: Facts, frozen: bool) -> None:
     )
 
 
-def _check_frozen(settings: Settings) -> None:
+def fine_tuning_options(settings: Settings) -> list[str]:
+    """Those that have been set."""
     unused = _changed(settings, _FINE_TUNING_ONLY) + [f"trainer.{name}" for name in settings.trainer.lightning]
     devices = settings.trainer.devices
     if devices not in ("auto", 1) and not (isinstance(devices, list) and len(devices) == 1):
         unused.append("trainer.devices")
+    return unused
+
+
+def _check_frozen(settings: Settings) -> None:
+    unused = fine_tuning_options(settings)
     chosen = ", which `auto` chose here," if settings.model.frozen == "auto" else ""
     require(
         not unused,

@@ -7,15 +7,26 @@ import numpy as np
 
 from pu_lightning.errors import require
 from pu_lightning.heads import head_from_dict
-from pu_lightning.model.backbones import EMBEDDINGS, SMALL_CONVNET, backbone_config
+from pu_lightning.model.backbones import EMBEDDINGS, PIXELS, SMALL_CONVNET, backbone_config, family_by_name
 from pu_lightning.model.preprocessing import SMALL_IMAGE
-from pu_lightning.recipes.defaults import DEFAULT_BACKBONE, choose_batch_size, choose_lr, choose_preprocessing
+from pu_lightning.recipes.defaults import (
+    DEFAULT_BACKBONE,
+    LIGHT_BACKBONE,
+    PIXELS_SIZE,
+    Auto,
+    choose_affordable_size,
+    choose_batch_size,
+    choose_frozen_steps,
+    choose_lr,
+    choose_preprocessing,
+)
 from pu_lightning.recipes.plan import Consistency, Frozen, Garbage, Plan, Precision
 from pu_lightning.run import refusals
-from pu_lightning.run.facts import Facts, Hardware
+from pu_lightning.run.facts import Facts, Hardware, Trial
 from pu_lightning.run.settings import Settings, TrainerSettings
 
-ENOUGH_LABELS_TO_TUNE = 1000
+ENOUGH_LABELS_TO_TUNE, ENOUGH_LABELS_FROM_SCRATCH = 1000, 500
+_NEARLY, _FAINT = 0.75, 0.1  # A share of a gain in the trial, and a gain that may be luck.
 SMALLEST_FOR_WEIGHTS = 24  # In smaller images, a pretrained backbone finds little that it knows.
 
 
@@ -36,12 +47,18 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
     models_labeling = head(len(facts.classes), True).models_labeling
     garbage = _choose_garbage(model.garbage, facts, models_labeling)
     framing = _unless_auto(data.framing, "whole")
-    preprocessing = choose_preprocessing(backbone, arguments, pretrained, data.image_size, facts.images, framing)
+    affordable = choose_affordable_size(facts.num_images, on_gpu, hardware.cores)
+    size = PIXELS_SIZE if facts.trial and backbone == PIXELS else data.image_size
+    may_enlarge = on_gpu or bool(frozen)
+    preprocessing = choose_preprocessing(
+        backbone, arguments, pretrained, size, facts.images, framing, affordable, may_enlarge
+    )
     batch_size = _unless_auto(data.batch_size, choose_batch_size(facts.num_images, facts.images.size, data.image_size))
     steps_per_epoch = math.ceil(facts.num_images / batch_size)
-    max_steps = _choose_steps(trainer, _usual_steps(facts, batch_size, pretrained, frozen), steps_per_epoch)
+    max_steps = _choose_steps(trainer, _usual_steps(facts, batch_size, pretrained, frozen, on_gpu), steps_per_epoch)
     # Small images are bound by kernel launches, and a short run cannot earn the time back.
     compiling_pays = on_gpu and not frozen and preprocessing.image_size >= 128 and max_steps * batch_size >= 1e6
+    family = family_by_name(backbone, arguments) if pretrained and not frozen else None
     all_devices = hardware.gpus if on_gpu and not frozen else 1
     return Plan(
         seed=settings.seed,
@@ -63,7 +80,7 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
         enable_progress_bar=trainer.enable_progress_bar,
         augmentation=_unless_auto(model.augmentation, "none" if frozen else "strong"),
         flip=model.flip,
-        lr=_unless_auto(model.lr, choose_lr(pretrained)),
+        lr=_unless_auto(model.lr, choose_lr(family, batch_size)),
         weight_decay=model.weight_decay,
         optimizer=model.optimizer,
         batch_size=batch_size,
@@ -73,6 +90,13 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
         checkpoint_minutes=trainer.checkpoint_minutes,
         trainer_options=_passed_on(trainer),
     )
+
+
+def is_open_to_trial(settings: Settings, plan: Plan) -> bool:
+    """Whether the plan's backbone is only a first guess. Fine-tuning needs no trial, as it adapts to any images."""
+    model, data = settings.model, settings.data
+    is_free = {model.backbone, model.pretrained, model.frozen, data.image_size, data.framing} == {"auto"}
+    return is_free and bool(plan.frozen) and plan.backbone == DEFAULT_BACKBONE and not plan.backbone_args
 
 
 def settled_options(plan: Plan) -> dict[str, Any]:
@@ -98,19 +122,38 @@ def _choose_backbone(
     pretrained, frozen = model.pretrained, model.frozen
     if facts.images.embedding_width:
         return EMBEDDINGS, False, _unless_auto(frozen, True)
+    if facts.trial and (instead := _preferred_by(facts.trial, facts)):
+        return instead, False, instead == PIXELS
     means_to_train = model.lr != "auto" or trainer.max_steps != "auto" or trainer.max_epochs or facts.teacher
-    if frozen == "auto" and means_to_train:
+    if frozen == "auto" and (means_to_train or (not has_few_labels and refusals.fine_tuning_options(settings))):
         frozen = False
     if backbone == "auto":
-        needs_weights = facts.images.size > SMALL_IMAGE or pretrained is True or frozen in (True, "linear")
-        may_be_frozen = frozen is not False and pretrained is not False
-        gains = may_be_frozen and has_few_labels and facts.images.size >= SMALLEST_FOR_WEIGHTS
-        backbone = DEFAULT_BACKBONE if needs_weights or gains else SMALL_CONVNET
+        backbone = _usual_backbone(pretrained, frozen, facts, on_gpu)
     if pretrained == "auto":
         pretrained = bool(backbone_config(backbone, arguments).has_weights)
     if frozen == "auto":
         frozen = pretrained and (has_few_labels or not on_gpu)
     return backbone, pretrained, frozen
+
+
+def _usual_backbone(pretrained: bool | Auto, frozen: Frozen | Auto, facts: Facts, on_gpu: bool) -> str:
+    wants_weights = pretrained is True or frozen in (True, "linear")
+    wants_its_own = pretrained is False or facts.teacher
+    if facts.images.size > SMALL_IMAGE or wants_weights:
+        return LIGHT_BACKBONE if wants_its_own else DEFAULT_BACKBONE
+    # To train on small images, a CPU would need fifty times as long for the default backbone.
+    is_too_slow = frozen is False and not on_gpu
+    return (
+        SMALL_CONVNET if wants_its_own or is_too_slow or facts.images.size < SMALLEST_FOR_WEIGHTS else DEFAULT_BACKBONE
+    )
+
+
+def _preferred_by(trial: Trial, facts: Facts) -> str | None:
+    """Where raw pixels nearly match pretrained features, a network that learns its own will beat both."""
+    can_learn = facts.images.size <= SMALL_IMAGE and facts.num_labeled >= ENOUGH_LABELS_FROM_SCRATCH
+    if can_learn and trial.pixels > _NEARLY * trial.pretrained:
+        return SMALL_CONVNET
+    return PIXELS if _NEARLY * trial.pixels > max(trial.pretrained, _FAINT) else None
 
 
 def _choose_garbage(setting: Garbage | str, facts: Facts, models_labeling: bool) -> Garbage:
@@ -128,10 +171,10 @@ def _usual_consistency(facts: Facts, models_labeling: bool, frozen: Frozen) -> C
     return 1.0 if frozen else "if_closed"
 
 
-def _usual_steps(facts: Facts, batch_size: int, pretrained: bool, frozen: Frozen) -> int:
+def _usual_steps(facts: Facts, batch_size: int, pretrained: bool, frozen: Frozen, on_gpu: bool) -> int:
     if frozen:
-        return int(min(300 + round(facts.num_labeled / 20, -2), 1000))
-    passes, least = (10, 300) if pretrained else (25, 800)
+        return choose_frozen_steps(facts.num_labeled)
+    passes, least = (10 if on_gpu else 3, 300) if pretrained else (25, 800)
     return int(np.clip(round(passes * facts.num_images / batch_size, -2), least, 200_000))
 
 

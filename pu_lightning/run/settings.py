@@ -76,7 +76,7 @@ class ModelSettings:
     """A head on a timm backbone.
 
     Args:
-        backbone: A timm name. `auto` is convnext_atto.d2_in1k, or small_convnet for small images with many labels.
+        backbone: A timm name. `auto` is DINOv2-S, unless a short trial shows that it knows nothing of such images.
         weights: Your own: a file, a folder as timm saves one, or hf-hub:OWNER/NAME. A bare file needs `backbone`.
         pretrained: Start from the backbone's published weights. `auto` does if it has any.
         frozen: Keep the backbone as it is and fit only the head, in seconds. `auto` does for a pretrained

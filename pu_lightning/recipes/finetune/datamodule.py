@@ -24,7 +24,7 @@ from pu_lightning.data.splits import TRAIN, Split
 from pu_lightning.errors import UserError, require
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.model.preprocessing import Preprocessing
-from pu_lightning.recipes.defaults import DEFAULT_BACKBONE, Auto, choose_batch_size, choose_preprocessing
+from pu_lightning.recipes.defaults import LIGHT_BACKBONE, Auto, choose_batch_size, choose_preprocessing
 from pu_lightning.recipes.finetune.batches import StoredBatch
 from pu_lightning.recipes.finetune.module import PUModule
 from pu_lightning.recipes.finetune.targets import Targets
@@ -181,8 +181,8 @@ class PUDataModule(LightningDataModule):
         return appearance
 
     def _preprocessing_for(self, module: PUModule) -> Preprocessing:
-        """A module of the user's own gets ImageNet's customs, as the default backbone does."""
-        backbone = module.timm_name or DEFAULT_BACKBONE
+        """A module of the user's own gets ImageNet's customs."""
+        backbone = module.timm_name or LIGHT_BACKBONE
         size = module.backbone_args.get("img_size", "auto") if self.image_size == "auto" else self.image_size
         return choose_preprocessing(backbone, module.backbone_args, module.pretrained, size, self._appearance)
 

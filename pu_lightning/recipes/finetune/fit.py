@@ -21,8 +21,9 @@ from pu_lightning.recipes.finetune.module import PUModule
 from pu_lightning.recipes.finetune.progress import Progress
 from pu_lightning.recipes.finetune.start import Start
 from pu_lightning.recipes.finetune.trainer import RunLogger, build_trainer, has_a_bar_of_its_own
+from pu_lightning.recipes.frozen.fit import FrozenFit, frozen_counterpart
 from pu_lightning.recipes.frozen.judges import judge_labels
-from pu_lightning.recipes.plan import Log, Plan, Trained
+from pu_lightning.recipes.plan import Log, NoLog, Plan, Trained
 
 
 class FineTuning:
@@ -88,14 +89,25 @@ class FineTuning:
         if steps % trainer.log_every_n_steps:  # type: ignore[attr-defined]
             log.log({name: value for name, value in last.items() if name != "train/images_per_second"}, steps)
 
+        speed = steps * self.plan.batch_size / self.progress.seconds if steps else 0
+        if module.best.step and self.start.frozen_loss < module.best.loss:
+            return replace(self._fall_back(), steps=steps, images_per_second=speed)
+
         module.to(self.device).eval()
         ranks.share_buffers(module.result)  # Training ends with that too, but may have had no step left to take.
         garbage_is_empty = self.start.is_closed and bool(self.plan.garbage)
         classifier = replace(self.student, network=module.result, garbage_is_empty=garbage_is_empty)
         least_memorised = replace(classifier, network=module.best.network) if module.best.step else classifier
         evidence = self._evidence(classifier, least_memorised)
-        speed = steps * self.plan.batch_size / self.progress.seconds if steps else 0
         return Trained(classifier, evidence, steps, speed)
+
+    def _fall_back(self) -> Trained:
+        split, cache = self.data.split, self.data.cache
+        cache.warnings.add(
+            "Fine-tuning did not beat the frozen backbone on the held-out images, so the frozen fit is the result "
+            f"(a loss of {self.module.best.loss:.4g} against {self.start.frozen_loss:.4g})."
+        )
+        return FrozenFit(frozen_counterpart(self.plan, split), split, cache, self.device).train(NoLog())
 
     def _evidence(self, classifier: Classifier, least_memorised: Classifier) -> Evidence:
         loader, held_out = self.data.loader, self.data.held_out

@@ -15,8 +15,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from pu_lightning import ranks
 from pu_lightning.errors import UserError, require
-from pu_lightning.heads import UNLABELED, HeadFactory, ModifiedSoftmax, head_from_dict
-from pu_lightning.model.backbones import backbone_config, create_backbone, with_own_weights
+from pu_lightning.heads import UNLABELED, HeadFactory, ModifiedSoftmax, head_from_dict, without_mix_ups
+from pu_lightning.model.backbones import backbone_config, create_backbone, family_of, with_own_weights
 from pu_lightning.model.network import Network
 from pu_lightning.recipes.defaults import WEIGHT_DECAY, Auto, choose_lr
 from pu_lightning.recipes.evidence import head_curves
@@ -66,7 +66,7 @@ class PUModule(LightningModule):
             backbone_args: Passed on to `timm.create_model`.
             head: A class from `pu_lightning.heads`, or a `partial` of one.
             garbage: Add a last class, for images of none of the others.
-            lr: The backbone's peak learning rate.
+            lr: The backbone's peak learning rate. `auto` suits its kind, for batches of about 64.
             weight_decay: For the backbone's weight matrices.
             optimizer: Makes an optimizer from groups of parameters, in place of AdamW.
             consistency: The weight of FixMatch's loss.
@@ -84,13 +84,15 @@ class PUModule(LightningModule):
             pretrained = _has_weights(backbone, backbone_args)
         self.classes, self.pretrained, self.make_optimizer = classes, pretrained, optimizer
         self.timm_name, self.backbone_args = backbone if isinstance(backbone, str) else None, backbone_args or {}
-        self.lr, self.weight_decay = choose_lr(pretrained) if lr == "auto" else lr, weight_decay
         self.consistency, self.guard = consistency, guard
+        self.has_mix_ups = False  # Whether the head came with them. If not, it learns them from the held-out labels.
 
         self.student = Network(
             create_backbone(backbone, self.backbone_args, pretrained) if isinstance(backbone, str) else backbone,
             (head_from_dict(head) if isinstance(head, dict) else head)(len(classes), garbage),
         )
+        self.lr = choose_lr(family_of(self.student.backbone) if pretrained else None) if lr == "auto" else lr
+        self.weight_decay = weight_decay
         self.copy_student()
         self.num_labeled = self.num_unlabeled = 0.0
         self.held_out = HeldOutScores()
@@ -225,6 +227,7 @@ class PUModule(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         loss, label_accuracy, pile_share = self.held_out.take()
+        labeled = self.held_out.take_labeled()
         self.log("held_out/loss", loss, prog_bar=True, sync_dist=True)
         curves = head_curves(self._scored.head, self.classes)
         self.log_dict({"held_out/label_accuracy": label_accuracy, **curves}, sync_dist=True)
@@ -241,6 +244,9 @@ class PUModule(LightningModule):
         self.best.consider(self.average, loss, step, always=not self.guard)
         if self.guard and self.student.head.models_labeling and self.best.is_overdue(step, self._planned_steps(step)):
             self._let_the_best_teach(step)
+        elif labeled and not self.has_mix_ups and step >= self._planned_steps(step) / 5:  # Sooner, it errs anywhere.
+            for network in (self.student, self.average):
+                network.head.learn_mix_ups(*labeled)
 
     def on_train_end(self) -> None:
         ranks.share_buffers(self.result)
@@ -254,6 +260,8 @@ class PUModule(LightningModule):
             checkpoint["state_dict"] = upgrade_format_1(checkpoint["state_dict"])
         else:
             self.num_labeled, self.num_unlabeled = checkpoint["outcomes"]
+        if checkpoint["format_version"] < 3:
+            checkpoint["state_dict"] = without_mix_ups(self) | checkpoint["state_dict"]
 
     def diverged(self) -> UserError:
         return UserError(

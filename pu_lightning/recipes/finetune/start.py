@@ -1,5 +1,6 @@
 """What `fit` settles before the first step, once the ranks have met and the images are decoded."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -7,8 +8,10 @@ from lightning.pytorch import Callback, Trainer
 
 from pu_lightning import ranks
 from pu_lightning.errors import require
+from pu_lightning.model.backbones import family_of
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.finetune.datamodule import PUDataModule
+from pu_lightning.recipes.finetune.frozen_start import fit_frozen_start
 from pu_lightning.recipes.frozen.crossfit import QUICK_STEPS
 from pu_lightning.recipes.frozen.judges import looks_closed
 from pu_lightning.recipes.plan import Plan
@@ -16,33 +19,47 @@ from pu_lightning.storage import digest, write_text
 
 
 class Start(Callback):
-    """Whether there is garbage, and where the student of another run starts."""
+    """Whether there is garbage, and where the last layer and the head start."""
 
     def __init__(self, plan: Plan, data: PUDataModule, student: Classifier) -> None:
         self.plan, self.data, self.student = plan, data, student
         self.is_closed = not plan.garbage or bool(plan.teacher and plan.teacher.garbage_is_empty)
         self.teacher_fingerprint = plan.teacher.weights_fingerprint() if plan.teacher else None
+        self.frozen_loss = math.inf  # The held-out loss to beat.
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         if trainer.ckpt_path is None:
             if self.data.targets is not None:
                 module.student.set_class_sizes(self.data.targets.class_sizes())
-            elif self.plan.may_be_closed and self.plan.max_steps >= QUICK_STEPS and self._looks_closed(module):
-                self.is_closed = True
+            elif self.plan.pretrained:
+                self._start_from_a_frozen_fit(module)
+            elif self.plan.may_be_closed and self.plan.max_steps >= QUICK_STEPS:
+                self.is_closed = self._looks_closed(module)
+            if self.is_closed and self.plan.may_be_closed and not self.plan.teacher:
                 module.student.rule_out_garbage()
             for copy in (module.average, module.best.network):
                 copy.load_state_dict(module.student.state_dict())
         module.consistency = self.plan.consistency_weight(self.is_closed)
+        module.has_mix_ups = bool(self.plan.pretrained or self.plan.teacher)
 
     def on_save_checkpoint(self, _trainer: Trainer, _module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(is_closed=self.is_closed, teacher_run=self.teacher_fingerprint)
+        checkpoint.update(is_closed=self.is_closed, teacher_run=self.teacher_fingerprint, frozen_loss=self.frozen_loss)
 
     def on_load_checkpoint(self, _trainer: Trainer, _module: Any, checkpoint: dict[str, Any]) -> None:
         self.is_closed = checkpoint["is_closed"]
+        self.frozen_loss = checkpoint.get("frozen_loss", math.inf)  # Before format 3, there was no such start.
         require(
             checkpoint.get("teacher_run") == self.teacher_fingerprint,
             "The run given as --model.teacher has changed since. Restore it, or choose another --run_dir.",
         )
+
+    def _start_from_a_frozen_fit(self, module: Any) -> None:
+        embedder = replace(self.student, network=module.average.eval())
+        start = ranks.from_first(fit_frozen_start(embedder, self.data, self.plan))
+        self.frozen_loss, self.is_closed = start.held_out_loss, self.is_closed or start.is_closed
+        module.student.head.load_state_dict(start.head)
+        if family_of(module.student.backbone) != "batch_norm":  # Its features shift as soon as it sees a batch.
+            module.student.linear.load_state_dict(start.linear)
 
     def _looks_closed(self, module: Any) -> bool:
         """The verdict takes seconds, so it is kept in the cache. The average's head stays at its start throughout."""

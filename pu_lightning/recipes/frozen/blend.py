@@ -10,21 +10,25 @@ from pu_lightning.heads import Head
 
 # Every parameter has a Gaussian prior of variance 1 around its start, but for these.
 _GARBAGE_BIAS_VARIANCE = 4  # No label shows how much garbage there is, so the members' guess at it is the roughest.
+_BIAS_VARIANCE = 0.2  # Or one missed label among four would resize its class.
+_HEAD_VARIANCE = 20  # The members overrate the label frequencies. Held near theirs, classes would be counted low.
 _SCALE_PRECISION = 10  # On the log of the summed weights. A few easy labels would sharpen the logits without end.
+# People err most on doubtful images. The table cannot say so, and the likelihood takes it for doubt about the class.
+_SHARPNESS_PAST_MIX_UPS = 1.15
 
 
 class Blend(nn.Module):
-    """A weighted sum of some regularisers' logits, with a bias per class and a head of its own.
+    """A weighted sum of the regularisers' logits in one view of garbage, with a bias per class and a head of its own.
 
     A network is surer about the labeled rows that it has seen than about others of their class, so its own head
     overrates the label frequencies. Out-of-fold logits have no such flaw.
     """
 
-    def __init__(self, chosen: list[int], head: Head) -> None:
+    def __init__(self, view: int, shares: list[float], head: Head) -> None:
         super().__init__()
-        self.chosen = chosen
-        self.head = copy.deepcopy(head)
-        self.log_weights = nn.Parameter(torch.full((len(chosen),), -math.log(len(chosen))))
+        self.view = view
+        self.head = copy.deepcopy(head).requires_grad_()
+        self.log_weights = nn.Parameter((torch.tensor(shares) / sum(shares)).log())
         self.bias = nn.Parameter(torch.zeros(head.num_classes))
         self.garbage_bias = nn.Parameter(torch.zeros(1))
 
@@ -32,8 +36,8 @@ class Blend(nn.Module):
         return self.bias + nn.functional.pad(self.garbage_bias * self.head.garbage, (len(self.bias) - 1, 0))
 
     def forward(self, logits: Tensor) -> Tensor:
-        """Takes the logits of all regularisers, in the first dimension."""
-        return torch.tensordot(self.log_weights.exp(), logits[self.chosen], dims=1) + self.offsets()
+        """Takes logits whose first dimensions are the views and the regularisers."""
+        return torch.tensordot(self.log_weights.exp(), logits[self.view], dims=1) + self.offsets()
 
     def fit(self, logits: Tensor, labels: Tensor, weights: Tensor) -> float:
         """Returns the summed loss of the rows."""
@@ -48,8 +52,9 @@ class Blend(nn.Module):
             # Gaussian priors keep a handful of labels from deciding everything.
             moved = {name: (value - starts[name]).square().sum() for name, value in self.named_parameters()}
             moved["garbage_bias"] = moved["garbage_bias"] / _GARBAGE_BIAS_VARIANCE
+            moved["bias"] = moved["bias"] / _BIAS_VARIANCE
             for name, _ in self.head.named_parameters():
-                moved[f"head.{name}"] = moved[f"head.{name}"] * self.head.parameter_scale(name) ** 2
+                moved[f"head.{name}"] = moved[f"head.{name}"] * self.head.parameter_scale(name) ** 2 / _HEAD_VARIANCE
             sharpened = self.log_weights.logsumexp(dim=0).square() * _SCALE_PRECISION
             total = summed_loss() + (sum(moved.values()) + sharpened) / 2
             total.backward()
@@ -57,4 +62,7 @@ class Blend(nn.Module):
 
         optimizer.step(objective)
         self.requires_grad_(False)
-        return summed_loss().item()
+        loss = summed_loss().item()
+        if self.head.has_mix_ups:
+            self.log_weights += math.log(_SHARPNESS_PAST_MIX_UPS)
+        return loss

@@ -1,33 +1,36 @@
 """Fits a head on features, such that every row can be scored by networks that never saw its label."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pu_lightning.data.parallel import in_chunks
 from pu_lightning.data.sampling import Sample, Sampler, subsample
-from pu_lightning.data.splits import count_outcomes
+from pu_lightning.data.splits import Split, count_outcomes
 from pu_lightning.heads import UNLABELED, Head
 from pu_lightning.model.neck import LinearProjection, Neck, Projection
 from pu_lightning.model.network import Network
 from pu_lightning.recipes.frozen.blend import Blend
-from pu_lightning.recipes.frozen.ensemble import FOLDS, Ensemble, Regulariser, Report
+from pu_lightning.recipes.frozen.ensemble import FOLDS, REGULARISERS, Ensemble
+from pu_lightning.recipes.frozen.pseudo_labels import Mixture, PseudoLabels
+from pu_lightning.recipes.plan import Plan
+from pu_lightning.terminal import progress_bar
 
-# From mild to strong, as many labels need little and a few need much. The blend weighs them for the data at hand.
-REGULARISERS = [
-    Regulariser(noise=0.2, pull=0.0, jitter=0.3),
-    Regulariser(noise=0.5, pull=0.5, jitter=1.2),
-    Regulariser(noise=0.5, pull=1.0, jitter=0.0),
-    Regulariser(noise=0.8, pull=0.0, jitter=0.0),
-]
-_TYPICAL = 1  # The regulariser whose head a blend starts from.
 BATCH_SIZE = 256  # A third of it is labeled, so a step sees some 85 labels.
 # How much held-out log-likelihood garbage must gain to be believed in. Very few labels can only show so much.
 GARBAGE_EVIDENCE, GARBAGE_EVIDENCE_PER_LABEL = 7.0, 0.06
 _MAX_BLENDED_LOGITS = 2_000_000  # L-BFGS goes over all of them at each of its steps.
 MAX_ROWS = 60_000  # Of labeled rows, and again of unlabeled ones. Their features are held in memory.
 QUICK_ROWS, QUICK_STEPS = 10_000, 200  # For a cross-fit that only advises, and must take seconds.
+_GRAPH_ROWS, _MAX_GRAPH_CLASSES = 20_000, 1000  # With more classes, so many rows would show the shape of none.
+_TRUST = 10  # How much more say the members with pseudo-labels start with.
+_STEPS_PER_REPORT = 25
+
+Report = Callable[[dict[str, float], int], None]  # Logs metrics at a step.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,12 @@ class Training:
     linear: bool = False
     show_progress: bool = True
 
+    @classmethod
+    def of(cls, plan: Plan, split: Split) -> Self:
+        """For a frozen plan."""
+        consistency = plan.consistency_weight(is_closed=not plan.garbage) if split.num_unlabeled else 0
+        return cls(plan.max_steps, plan.may_be_closed, consistency, plan.frozen == "linear", plan.enable_progress_bar)
+
 
 class CrossFit:
     def __init__(
@@ -47,10 +56,16 @@ class CrossFit:
         labels: np.ndarray,
         seed: int,
         limits: tuple[int, int] = (MAX_ROWS, MAX_ROWS),
+        weights: np.ndarray | float = 1.0,
     ) -> None:
-        """`labels` covers all rows. Of `rows`, `limits` says how many labeled and unlabeled ones are used."""
+        """`labels` covers all rows. Of `rows`, `limits` says how many labeled and unlabeled ones are used.
+
+        If `rows` are a sample themselves, `weights` are that sample's.
+        """
         self.head, self.labels, self.seed = head, labels, seed
-        self.sample = subsample(rows, labels, head.num_labels, limits, seed)
+        self._rows_per_chunk = min(2**20 // head.num_classes, 1024)  # Each takes its logits from forty members.
+        sample = subsample(rows, labels, head.num_labels, limits, seed)
+        self.sample = Sample(sample.rows, sample.weights * weights)
         shuffled = np.random.default_rng([seed, *b"folds"]).permutation(self.sample.rows)
         self.folds = np.zeros(len(labels), np.int64)  # Any fold will do for a row outside the sample.
         self.folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(shuffled)) % FOLDS
@@ -59,42 +74,73 @@ class CrossFit:
         """`features` are those of `sample.rows`."""
         torch.manual_seed(self.seed)
         head, device, labels = self.head, features.device, self.labels[self.sample.rows]
-        size = int(np.clip(4 * head.num_classes, 64, 256))  # Components and hidden units: more classes need more.
+        units = int(np.clip(4 * head.num_classes, 64, 256))  # More classes need more.
         projection = LinearProjection if training.linear else Projection
-        self.projection = projection(features.shape[1], min(size, features.shape[1]))
+        self.projection = projection(features.shape[1], min(max(units, 128), features.shape[1]))
         self.projection.fit(features)
-        points = self.projection(features)
+        points, outcomes = self.projection(features), torch.from_numpy(labels).to(device)
 
-        closed = [replace(regulariser, closed=True) for regulariser in REGULARISERS if training.may_be_closed]
-        self.ensemble = Ensemble(REGULARISERS + closed, head, points.shape[1], size, training.linear).to(device)
+        self.ensemble = Ensemble(head, 1 + training.may_be_closed, points.shape[1], units, training.linear).to(device)
         samplers = [self._sampler_without(fold) for fold in range(FOLDS)]
-        outcomes = torch.from_numpy(labels).to(device)
-        self.ensemble.fit(
-            points, outcomes, samplers, training.steps, training.consistency, report, training.show_progress
-        )
+        guesses = self._pseudo_labels(points, outcomes) if training.consistency else []
+        steps = self.ensemble.training_steps(points, outcomes, samplers, training.steps, guesses, training.consistency)
+        shown = progress_bar("Fitting", training.steps, 0, "steps", training.show_progress, iterable=steps)
+        for step, loss in enumerate(shown, start=1):
+            if step in (training.steps // 2, training.steps):  # The second half then learns past the mix-ups.
+                self._learn_mix_ups(points, outcomes)
+            if step % _STEPS_PER_REPORT == 0 or step == training.steps:
+                report({"train/loss": loss.item()}, step)
         self.ensemble.requires_grad_(False)
-        self._blend(points, labels, training.may_be_closed)
+        self._blend(points, labels, bool(guesses))
 
-    def _blend(self, points: Tensor, labels: np.ndarray, may_be_closed: bool) -> None:
-        """Fits a blend with garbage and, if that may be, one without. Garbage has to be clearly better."""
+    def _pseudo_labels(self, points: Tensor, outcomes: Tensor) -> list[PseudoLabels]:
+        """For each view of garbage. A fold's are made without its labels."""
+        labels, num_labels = self.labels[self.sample.rows], self.head.num_labels
+        num_labeled = min((labels != UNLABELED).sum(), _GRAPH_ROWS // 2)
+        if num_labels > _MAX_GRAPH_CLASSES or not (labels == UNLABELED).any():
+            return []
+        limits = (num_labeled, _GRAPH_ROWS - num_labeled)
+        places = subsample(np.arange(len(labels)), labels, num_labels, limits, self.seed).rows
+        folds = torch.from_numpy(self.folds[self.sample.rows[places]]).to(points.device)
+        mixture, views = Mixture(points[places], num_labels), [self.head.garbage, False][: len(self.ensemble.heads)]
+        guessed = [PseudoLabels(FOLDS, len(points), num_labels + garbage, points.device) for garbage in views]
+        for fold in range(FOLDS):
+            guesses = mixture.guess(outcomes[places].masked_fill(folds == fold, UNLABELED), views)
+            for pseudo_labels, guess in zip(guessed, guesses, strict=True):
+                pseudo_labels.keep(fold, places, guess)
+        return guessed
+
+    @torch.no_grad()
+    def _unseen_logits(self, points: Tensor, places: np.ndarray) -> Iterator[Tensor]:
+        """Of shape (views, regularisers, rows, classes), a few rows at a time."""
+        for at in in_chunks(places, self._rows_per_chunk):
+            yield self.own_fold(self.ensemble(points[at]), self.sample.rows[at])
+
+    def _learn_mix_ups(self, points: Tensor, outcomes: Tensor) -> None:
+        places, heads = np.flatnonzero(self.labels[self.sample.rows] != UNLABELED), self.ensemble.heads
+        if not self.head.learns_mix_ups:
+            return
+        chunks = [
+            torch.stack([head.clearest(own.mean(dim=0)) for head, own in zip(heads, logits, strict=True)])
+            for logits in self._unseen_logits(points, places)
+        ]
+        for head, clearest in zip(heads, torch.cat(chunks, dim=1), strict=True):
+            head.learn_mix_ups(clearest, outcomes[places])
+
+    def _blend(self, points: Tensor, labels: np.ndarray, has_pseudo_labels: bool) -> None:
+        """Fits a blend for each view. Garbage has to be clearly better than none."""
         limit, device = _MAX_BLENDED_LOGITS // self.head.num_classes, points.device
         places, weights = subsample(np.arange(len(labels)), labels, self.head.num_labels, (limit, limit), self.seed)
-        chunks = np.array_split(places, len(places) // 1024 + 1)
-        logits = torch.cat([self.own_fold(self.ensemble(points[at]), self.sample.rows[at]) for at in chunks], dim=1)
+        logits = torch.cat(list(self._unseen_logits(points, places)), dim=2)
         row_weights = torch.tensor((weights * self.sample.weights)[labels[places]], dtype=torch.float32, device=device)
-
-        def fitted(first: int) -> tuple[Blend, float]:
-            blend = Blend(list(range(first, first + len(REGULARISERS))), self.ensemble.heads[first + _TYPICAL])
-            blend.to(device).requires_grad_()
-            return blend, blend.fit(logits, torch.from_numpy(labels[places]).to(device), row_weights)
-
-        self.open_blend, open_loss = fitted(0)
-        self.blend = self.open_blend
-        if may_be_closed:
-            closed_blend, closed_loss = fitted(len(REGULARISERS))
-            needed = min(GARBAGE_EVIDENCE, GARBAGE_EVIDENCE_PER_LABEL * (labels != UNLABELED).sum())
-            if closed_loss - open_loss <= needed:
-                self.blend = closed_blend
+        # A handful of labels cannot move these far, and that is when pseudo-labels help most.
+        shares = [1 + _TRUST * each.pseudo_labels**0.5 * has_pseudo_labels for each in REGULARISERS]
+        blends = [Blend(view, shares, head).to(device) for view, head in enumerate(self.ensemble.heads)]
+        losses = [blend.fit(logits, torch.from_numpy(labels[places]).to(device), row_weights) for blend in blends]
+        self.evidence_of_garbage = losses[-1] - losses[0]
+        needed = min(GARBAGE_EVIDENCE, GARBAGE_EVIDENCE_PER_LABEL * (labels != UNLABELED).sum())
+        view = 0 if self.evidence_of_garbage > needed else -1
+        self.open_blend, self.blend, self.held_out_loss = blends[0], blends[view], losses[view]
 
     @property
     def is_closed(self) -> bool:
@@ -105,20 +151,25 @@ class CrossFit:
 
     def own_fold(self, member_logits: Tensor, rows: np.ndarray) -> Tensor:
         """For each row, the logits of the members that it was held out from."""
-        return member_logits[:, self.folds[rows], np.arange(len(rows))]
+        return member_logits[:, :, self.folds[rows], np.arange(len(rows))]
 
     def held_out_logits(self, features: Tensor, rows: np.ndarray) -> Tensor:
         return self.blend(self.own_fold(self.member_logits(features), rows))
+
+    def logits(self, features: Tensor) -> Tensor:
+        """Of all folds together, for rows that none has seen."""
+        chunks = features.split(self._rows_per_chunk)
+        return torch.cat([self.blend(self.member_logits(chunk)).mean(dim=0) for chunk in chunks])
 
     @torch.no_grad()
     def install_in(self, network: Network) -> None:
         """The mean of the members' logits is one wide network, which any runtime can run."""
         members, blend = self.ensemble, self.blend
         shares = blend.log_weights.exp()[:, None, None, None] / FOLDS
-        hidden_weight = members.hidden_weight[blend.chosen].mT.flatten(0, 2)
-        hidden_bias = members.hidden_bias[blend.chosen].flatten()
-        weight = (shares * members.output_weight[blend.chosen]).flatten(0, 2).T
-        bias = (shares * members.output_bias[blend.chosen]).sum(dim=(0, 1, 2)) + blend.offsets()
+        hidden_weight = members.hidden_weight[blend.view].mT.flatten(0, 2)
+        hidden_bias = members.hidden_bias[blend.view].flatten()
+        weight = (shares * members.output_weight[blend.view]).flatten(0, 2).T
+        bias = (shares * members.output_bias[blend.view]).sum(dim=(0, 1, 2)) + blend.offsets()
         if isinstance(self.projection, Projection):
             neck = Neck(len(self.projection.centre), components=hidden_weight.shape[1], units=len(hidden_weight))
             neck.projection = self.projection

@@ -1,8 +1,8 @@
-"""Many small networks, trained side by side: a member for each regulariser and fold."""
+"""Many small networks, trained side by side: a member for each view of garbage, each regulariser and each fold."""
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +12,12 @@ from torch import Tensor, nn
 
 from pu_lightning.data.sampling import Sampler
 from pu_lightning.heads import HEAD_LR, NEVER, UNLABELED, Head
-from pu_lightning.terminal import progress_bar
+from pu_lightning.recipes.frozen.neighbours import nearest
+from pu_lightning.recipes.frozen.pseudo_labels import PseudoLabels
 
 FOLDS = 5  # Each member sees four fifths of the labels. More folds cost time, and add little to that.
-_NEIGHBOURS = 10  # Few enough to be mostly of one class.
 _MAX_REFERENCE_POINTS = 10_000  # Neighbours are sought among so many, which keeps the search linear in the rows.
 _LR, _LR_UNITS = 0.01, 96  # A member with more hidden units than this learns more slowly, as their steps add up.
-_STEPS_PER_REPORT = 25
-
-Report = Callable[[dict[str, float], int], None]  # Logs metrics at a step.
 
 
 @dataclass(frozen=True)
@@ -28,39 +25,68 @@ class Regulariser:
     noise: float  # The deviation of Gaussian noise.
     pull: float  # How far a point moves towards a random one of its neighbours.
     jitter: float  # The weight of a step between two neighbours elsewhere: the kind of change that keeps the class.
-    closed: bool = False  # Assume that there is no garbage.
+    pseudo_labels: float  # The weight of the pile's pseudo-labels, against that of all labels.
+
+
+# Many labels need little and a few need much. The blend weighs these for the data at hand.
+REGULARISERS = [
+    Regulariser(noise=0.2, pull=0.0, jitter=0.3, pseudo_labels=0),
+    Regulariser(noise=0.5, pull=0.8, jitter=0.6, pseudo_labels=0),
+    Regulariser(noise=0.3, pull=0.5, jitter=1.0, pseudo_labels=1),
+    Regulariser(noise=0.2, pull=0.0, jitter=0.0, pseudo_labels=4),
+]
 
 
 class Ensemble(nn.Module):
-    def __init__(self, regularisers: list[Regulariser], head: Head, components: int, units: int, linear: bool) -> None:
+    """The members of one view share a head. Those of a second view assume that there is no garbage."""
+
+    def __init__(self, head: Head, views: int, components: int, units: int, linear: bool) -> None:
         super().__init__()
-        self.regularisers = regularisers
         self.activation = nn.Identity() if linear else nn.ReLU(inplace=True)
-        shape = (len(regularisers), FOLDS)
+        shape = (views, len(REGULARISERS), FOLDS)
         self.hidden_weight = nn.Parameter(torch.randn(*shape, components, units) / 4)
         self.hidden_bias = nn.Parameter(torch.zeros(*shape, 1, units))
         self.output_weight = nn.Parameter(torch.zeros(*shape, units, head.num_classes))
         self.output_bias = nn.Parameter(torch.zeros(*shape, 1, head.num_classes))
-        self.output_bias.data[[regulariser.closed for regulariser in regularisers], ..., -1] = NEVER
-        self.heads = [copy.deepcopy(head) for _ in regularisers]
+        self.output_bias.data[1:, ..., -1] = NEVER
+        self.heads = [copy.deepcopy(head).requires_grad_() for _ in range(views)]
         self.head_modules = nn.ModuleList(self.heads)
 
     def forward(self, points: Tensor) -> Tensor:
-        """Logits of shape (regularisers, folds, rows, classes)."""
+        """Logits of shape (views, regularisers, folds, rows, classes)."""
         return self.activation(points @ self.hidden_weight + self.hidden_bias) @ self.output_weight + self.output_bias
 
-    def fit(
+    def training_steps(
         self,
         points: Tensor,
         labels: Tensor,
         samplers: list[Sampler],
         steps: int,
+        pseudo_labels: list[PseudoLabels],
         consistency: float,
-        report: Report,
-        show_progress: bool,
-    ) -> None:
-        """Each fold's members draw from that fold's sampler."""
-        perturb = _Perturbation(points, self.regularisers)
+    ) -> Iterator[Tensor]:
+        """Yields the loss of the outcomes. Takes a sampler for each fold, and any pseudo-labels for each view."""
+        perturb, optimizer = _Perturbation(points), self._optimizer()
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        trust = points.new_tensor([consistency * each.pseudo_labels for each in REGULARISERS])[:, None, None]
+        taught = slice(int((trust == 0).sum()), None)
+        for step in range(steps):
+            drawn = zip(*(sampler.at(step) for sampler in samplers), strict=True)
+            rows, weights = (torch.from_numpy(np.stack(part)).to(points.device) for part in drawn)
+            logits, outcomes = self(perturb(rows)), labels[rows].expand(len(REGULARISERS), -1, -1)
+            losses = [head(own.flatten(0, 2), outcomes.flatten()) for head, own in zip(self.heads, logits, strict=True)]
+            loss = outcome_loss = (sum(losses).view_as(outcomes) * weights.float()).sum() / FOLDS
+            for head, own, guesses in zip(self.heads, logits, pseudo_labels, strict=False):
+                targets = guesses.of(rows, head.num_classes) * (outcomes[0] == UNLABELED)[..., None]
+                penalties = head.pseudo_label_loss(own[taught], targets)
+                loss = loss + (trust[taught] * penalties).sum() / targets.sum().clamp(min=1)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            yield outcome_loss.detach() / (len(self.heads) * len(REGULARISERS))
+
+    def _optimizer(self) -> torch.optim.Optimizer:
         groups: list[dict[str, Any]] = [{"params": self.parameters(recurse=False)}]
         groups += [
             {
@@ -69,44 +95,17 @@ class Ensemble(nn.Module):
             }
             for name, _ in self.heads[0].named_parameters()
         ]
-        lr = _LR * min(1, math.sqrt(_LR_UNITS / self.hidden_bias.shape[-1]))
-        optimizer = torch.optim.Adam(groups, lr, fused=True)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        for step in progress_bar("Fitting", steps, 0, "steps", show_progress, iterable=range(steps)):
-            drawn = zip(*(sampler.at(step) for sampler in samplers), strict=True)
-            rows, weights = (torch.from_numpy(np.stack(part)).to(points.device) for part in drawn)
-            logits, outcomes = self(perturb(rows)).flatten(1, 2), labels[rows].flatten()
-            losses = torch.stack([head(own, outcomes) for head, own in zip(self.heads, logits, strict=True)])
-            metrics = {"train/loss": (losses * weights.flatten().float()).sum() / (len(losses) * FOLDS)}
-            loss = metrics["train/loss"]
-            if consistency and (is_unlabeled := outcomes == UNLABELED).any():
-                with torch.no_grad():
-                    clean = self(points[rows]).flatten(1, 2)
-                shares = is_unlabeled / (is_unlabeled.sum() * len(self.heads))
-                terms = [
-                    torch.stack(head.consistency(own, own_clean, shares))
-                    for head, own, own_clean in zip(self.heads, logits, clean, strict=True)
-                ]
-                penalty, metrics["train/pseudo_labels_kept"] = torch.stack(terms).sum(dim=0)
-                loss = loss + consistency * penalty
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-            if (step + 1) % _STEPS_PER_REPORT == 0 or step + 1 == steps:
-                report({name: value.item() for name, value in metrics.items()}, step + 1)
+        return torch.optim.Adam(groups, _LR * min(1, math.sqrt(_LR_UNITS / self.hidden_bias.shape[-1])), fused=True)
 
 
 class _Perturbation:
     """Augmentation for points. Without it, even a linear head memorises which rows are labeled."""
 
-    def __init__(self, points: Tensor, regularisers: list[Regulariser]) -> None:
+    def __init__(self, points: Tensor) -> None:
         self.points = points
         self.references = points[torch.randperm(len(points))[:_MAX_REFERENCE_POINTS]]
-        directions = nn.functional.normalize(self.references).T
-        count = min(_NEIGHBOURS + 1, len(self.references) // 20 + 1)  # In a tiny set, near is no longer alike.
-        self.neighbours = torch.cat([(chunk @ directions).topk(count).indices for chunk in points.split(512)])
-        strengths = torch.tensor([[each.noise, each.pull, each.jitter] for each in regularisers], device=points.device)
+        _, self.neighbours = nearest(points, self.references)
+        strengths = points.new_tensor([[each.noise, each.pull, each.jitter] for each in REGULARISERS])
         self.noise, self.pull, self.jitter = strengths.T[:, :, None, None, None]
 
     def __call__(self, rows: Tensor) -> Tensor:

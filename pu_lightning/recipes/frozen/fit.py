@@ -1,6 +1,7 @@
 """Training with a frozen backbone: embed each image once, then cross-fit."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,10 +11,17 @@ from pu_lightning.data.loader import Loader
 from pu_lightning.data.sampling import rows_with_loss
 from pu_lightning.data.splits import TRAIN, Split
 from pu_lightning.model.classifier import Classifier
+from pu_lightning.recipes.defaults import choose_frozen_steps
 from pu_lightning.recipes.evidence import Evidence, head_curves
 from pu_lightning.recipes.frozen.crossfit import CrossFit, Training
 from pu_lightning.recipes.frozen.judges import embed_rows, judge_labels
 from pu_lightning.recipes.plan import Log, Plan, Trained
+
+
+def frozen_counterpart(plan: Plan, train: Split) -> Plan:
+    """The frozen fit that a fine-tuning plan has to beat."""
+    consistency = 1.0 if plan.consistency == "if_closed" else plan.consistency
+    return replace(plan, frozen=True, consistency=consistency, max_steps=choose_frozen_steps(train.num_labeled))
 
 
 class FrozenFit:
@@ -21,10 +29,10 @@ class FrozenFit:
 
     num_processes = 1
 
-    def __init__(self, plan: Plan, train: Split, cache: Cache) -> None:
+    def __init__(self, plan: Plan, train: Split, cache: Cache, device: torch.device | None = None) -> None:
         self.plan, self.split, self.cache = plan, train, cache
         first_gpu = plan.devices[0] if isinstance(plan.devices, list) else 0
-        self.device = torch.device("cuda", first_gpu) if plan.on_gpu else torch.device("cpu")
+        self.device = device or (torch.device("cuda", first_gpu) if plan.on_gpu else torch.device("cpu"))
         head = plan.head(len(train.classes), bool(plan.garbage))
         head.start_from(torch.tensor(train.label_counts), train.num_unlabeled)
         self.classifier = Classifier.create(
@@ -32,24 +40,26 @@ class FrozenFit:
         )
 
     def train(self, log: Log) -> Trained:
-        plan, classifier, labels = self.plan, self.classifier.to(self.device), self.split.labels
         started = time.monotonic()
+        loader = self.fit(log)
+        speed = len(self.split.labels) / (time.monotonic() - started)
+        evidence = self._out_of_fold_evidence(loader)
+        judge_labels(evidence, self.classifier, loader, self.plan, self.cross_fit)
+        evidence.merge(self.device)
+        return Trained(self.classifier, evidence, self.plan.max_steps, speed)
+
+    def fit(self, log: Log) -> Loader:
+        """Completes `classifier`, and returns the loader of the features."""
+        plan, classifier, labels = self.plan, self.classifier.to(self.device), self.split.labels
         loader = self.cache.open(TRAIN, self.split, plan.preprocessing, self.device, embedder=classifier)
-        consistency = plan.consistency_weight(is_closed=not plan.garbage) if self.split.num_unlabeled else 0
-        rows = rows_with_loss(loader.rows, labels, classifier.head, pile_has_targets=bool(consistency))
+        training = Training.of(plan, self.split)
+        rows = rows_with_loss(loader.rows, labels, classifier.head, pile_has_targets=bool(training.consistency))
         self.cross_fit = cross_fit = CrossFit(classifier.head, rows, labels, plan.seed)
-        training = Training(
-            plan.max_steps, plan.may_be_closed, consistency, plan.frozen == "linear", plan.enable_progress_bar
-        )
         cross_fit.fit(embed_rows(classifier, loader, cross_fit.sample.rows), training, log.log)
         cross_fit.install_in(classifier.network)
         classifier.garbage_is_empty = cross_fit.is_closed
         log.log(head_curves(classifier.head, classifier.known_classes), plan.max_steps)
-        speed = len(labels) / (time.monotonic() - started)
-
-        evidence = self._out_of_fold_evidence(loader)
-        judge_labels(evidence, classifier, loader, plan, cross_fit)
-        return Trained(classifier, evidence, plan.max_steps, speed)
+        return loader
 
     def _out_of_fold_evidence(self, loader: Loader) -> Evidence:
         classifier, cross_fit = self.classifier, self.cross_fit

@@ -1,0 +1,114 @@
+"""Guesses the class of each unlabeled image from the shape of the pile.
+
+Labels are spread along the graph of neighbours. The result starts a mixture of Gaussians, with one for each class and
+several for garbage, which a few rounds of expectation-maximisation fit to all images.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pu_lightning.heads import UNLABELED
+from pu_lightning.recipes.frozen.neighbours import Graph, ridged
+
+_ROUNDS = 5
+_SPARSE = 0.3  # Garbage is first sought where labels are this thin, compared with the middle of their class.
+_SIZE_VARIANCE = 0.3  # Of the log of a class's size as one label finds it. It falls with the number of labels.
+_KEPT_CLASSES = 8
+
+
+class Mixture:
+    def __init__(self, points: Tensor, num_labels: int) -> None:
+        self.points = points / points.std(dim=0).clamp(min=1e-6) ** 0.25  # Or the first few components decide all.
+        self.num_labels, self.graph = num_labels, Graph(self.points)
+        self._second_moment = self.points.T @ self.points
+
+    def guess(self, labels: Tensor, with_garbage: list[bool]) -> list[Tensor]:
+        """p(y | x) for each point, with and without a last column of garbage, as asked."""
+        given = F.one_hot(labels + 1, self.num_labels + 1)[:, 1:].float()
+        density = self._label_density(given, labels == UNLABELED)
+        return [self._open(given, density) if each else self._closed(given, density) for each in with_garbage]
+
+    def _label_density(self, given: Tensor, in_pile: Tensor) -> Tensor:
+        """Near 1 within a class, however many labels it has."""
+        spread = self.graph.spread(F.pad(given, (0, 1), value=1), reach=0.95, steps=30)
+        density = spread[:, :-1] / spread[:, -1:]
+        typical = density[in_pile].square().sum(dim=0) / density[in_pile].sum(dim=0).clamp(min=1e-9)
+        return density / typical.clamp(min=1e-3 / len(given)) + 1e-12
+
+    def _closed(self, given: Tensor, density: Tensor) -> Tensor:
+        logits = 4 * density.log()
+        for _ in range(_ROUNDS):
+            logits = _evened_out(self._refit(logits.softmax(dim=1), given) + density.log(), given.sum(dim=0))
+        return logits.softmax(dim=1)
+
+    def _open(self, given: Tensor, density: Tensor) -> Tensor:
+        known, clusters = self.num_labels, min(3 * max(self.num_labels, 12) // 2, len(given) // 20 + 1)
+        anchor = F.pad(density, (0, clusters), value=_SPARSE).log()
+        first = (4 * anchor[:, : known + 1]).softmax(dim=1)
+        shares = torch.cat([first[:, :known], _k_means(self.graph.points, first[:, known], clusters)], dim=1)
+        for _ in range(_ROUNDS):
+            shares = (self._refit(shares, F.pad(given, (0, clusters))) + 1.5 * anchor).softmax(dim=1)
+
+        # A cluster that draws labels is part of their class, as far as its labels are as dense as the class's.
+        own, others = shares[:, :known], shares[:, known:]
+        frequency = (given * own).sum(dim=0).clamp(min=1) / (own.sum(dim=0) + 1)
+        claimed = (others.T @ given) / frequency / (others.sum(dim=0)[:, None] + 1)
+        claimed = claimed / claimed.sum(dim=1, keepdim=True).clamp(min=1)
+        garbage = others @ (1 - claimed.sum(dim=1, keepdim=True)).clamp(min=0)
+        return torch.cat([own + others @ claimed, garbage], dim=1)
+
+    def _refit(self, shares: Tensor, given: Tensor) -> Tensor:
+        """Fits Gaussians with one covariance to the points' shares in them, and returns new logits of those shares."""
+        shares = torch.where(given.any(dim=1, keepdim=True), given, shares)
+        sizes = shares.sum(dim=0)[:, None] + 1e-6
+        means = shares.T @ self.points / sizes
+        within = (self._second_moment - (means * sizes).T @ means) / len(shares)
+        slopes = torch.linalg.solve(ridged(within, 0.1), means.T)
+        logits = self.points @ slopes - (means.T * slopes).sum(dim=0) / 2
+        # Softened, so that neighbours have a say, and sharpened again.
+        return 2 * (self.graph.spread((logits / 2).softmax(dim=1), reach=0.5, steps=2) + 1e-9).log()
+
+
+class PseudoLabels:
+    """The likeliest classes of some rows, as each fold guessed them. All of them would take rows × classes."""
+
+    def __init__(self, folds: int, num_rows: int, num_classes: int, device: torch.device) -> None:
+        self.probabilities = torch.zeros(folds, num_rows, min(_KEPT_CLASSES, num_classes), device=device)
+        self.classes = torch.zeros_like(self.probabilities, dtype=torch.long)
+
+    def keep(self, fold: int, rows: np.ndarray, guesses: Tensor) -> None:
+        self.probabilities[fold, rows], self.classes[fold, rows] = guesses.topk(self.classes.shape[2])
+
+    def of(self, rows: Tensor, num_classes: int) -> Tensor:
+        """Takes rows for each fold. One without a guess gets zeros."""
+        folds = torch.arange(len(rows), device=rows.device)[:, None]
+        zeros = self.probabilities.new_zeros(*rows.shape, num_classes)
+        return zeros.scatter_(2, self.classes[folds, rows], self.probabilities[folds, rows])
+
+
+def _evened_out(logits: Tensor, label_counts: Tensor) -> Tensor:
+    """Pulls the class sizes together, if they differ no more than so few labels would make them seem to.
+
+    Without this, a class with an unlucky label swallows its neighbour. Sizes may still follow the label counts.
+    """
+    log_sizes, log_labels = ((part + 1).log() for part in (logits.softmax(dim=1).sum(dim=0), label_counts))
+    surprise, trend = log_sizes - log_sizes.mean(), log_labels - log_labels.mean()
+    # Holding out a fold makes equal counts differ a little, which is no trend.
+    surprise = surprise - trend * (trend @ surprise / (trend @ trend + 0.02 * len(trend))).clamp(0, 1)
+    pull = ((_SIZE_VARIANCE / label_counts.clamp(min=1)).mean() / surprise.var()).clamp(max=1) ** 2
+    wanted = (log_sizes - pull * surprise).softmax(dim=0) * (len(logits) + len(log_sizes))
+    for _ in range(8 if pull > 0.05 else 0):
+        logits = logits + 2 * (wanted / (logits.softmax(dim=1).sum(dim=0) + 1)).log()
+    return logits
+
+
+def _k_means(points: Tensor, weights: Tensor, count: int) -> Tensor:
+    """Each point's weight, in the column of its cluster."""
+    means = points[torch.multinomial(weights + 1e-9, count)]
+    for _ in range(8):
+        closest = (points @ means.T - means.square().sum(dim=1) / 2).argmax(dim=1, keepdim=True)
+        members = weights.new_zeros(len(points), count).scatter_(1, closest, weights[:, None])
+        means = members.T @ points / (members.sum(dim=0)[:, None] + 1e-6)
+    return members

@@ -1,0 +1,45 @@
+"""What else is worth trying after a run, and what it would cost."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from pu_lightning.model.classifier import Classifier
+from pu_lightning.recipes.plan import Plan
+from pu_lightning.run.facts import Facts, Hardware
+from pu_lightning.run.resolution import resolve
+from pu_lightning.run.settings import Settings
+
+_ENOUGH_LABELS, _ENOUGH_PER_CLASS = 500, 50
+_ROOM_TO_GAIN = 0.05  # The share of the held-out labels that the frozen fit misses, beyond those that look wrong.
+_COST_OF_A_STEP = {"32-true": 3.5, "bf16-mixed": 2.0}  # Against embedding the same images.
+
+
+def advise_on_fine_tuning(
+    settings: Settings, plan: Plan, facts: Facts, summary: dict[str, Any], classifier: Classifier
+) -> str:
+    """On a CPU, `auto` does not fine-tune, as that takes long. Says nothing if it is unlikely to gain."""
+    was_declined = settings.model.frozen == "auto" and plan.frozen and plan.pretrained and not plan.on_gpu
+    has_labels = facts.num_labeled >= max(_ENOUGH_LABELS, _ENOUGH_PER_CLASS * len(facts.classes))
+    missed = 1 - summary["metrics"]["held_out/label_accuracy"] - summary["wrong_labels"] / facts.num_labeled
+    if not (was_declined and has_labels and missed > _ROOM_TO_GAIN):
+        return ""
+    model = replace(settings.model, backbone=plan.backbone, frozen=False)
+    tuning = resolve(replace(settings, model=model), facts, Hardware.detect())
+    passes = tuning.max_steps * tuning.batch_size * _COST_OF_A_STEP[tuning.precision] + 2 * facts.num_images
+    minutes = max(passes * _seconds_per_image(classifier) / 60, 1)
+    return (
+        f"\nFine-tuning is likely to gain: there are {facts.num_labeled:,} labels, and the frozen backbone misses "
+        f"{missed:.0%} of them. It would take about {minutes:,.0f} min here. "
+        "To try it, add --model.frozen false and a new --run_dir."
+    )
+
+
+def _seconds_per_image(classifier: Classifier) -> float:
+    preprocessing = classifier.preprocessing
+    images = torch.zeros(preprocessing.rows_per_cpu_chunk, *preprocessing.stored_shape, dtype=torch.uint8)
+    started = time.perf_counter()
+    classifier.embed(images)
+    return (time.perf_counter() - started) / len(images)

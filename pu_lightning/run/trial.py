@@ -1,0 +1,48 @@
+"""A short trial of whether what a pretrained backbone knows is of any use for these images."""
+
+import numpy as np
+import torch
+
+from pu_lightning.data.cache import Cache
+from pu_lightning.data.sampling import subsample
+from pu_lightning.data.splits import Split, count_outcomes
+from pu_lightning.heads import UNLABELED, ModifiedSoftmax
+from pu_lightning.model.backbones import PIXELS
+from pu_lightning.model.classifier import Classifier, best_device
+from pu_lightning.model.preprocessing import Preprocessing
+from pu_lightning.recipes.defaults import PIXELS_SIZE, choose_preprocessing
+from pu_lightning.recipes.frozen.crossfit import CrossFit, Training
+from pu_lightning.recipes.frozen.judges import embed_rows
+from pu_lightning.recipes.plan import Plan
+from pu_lightning.run.facts import Facts, Trial
+
+_SHARE, _FEWEST_ROWS, _MOST_ROWS = 0.2, 600, 2000  # The features are stored, so the run does not embed them again.
+_STEPS = 100
+
+
+def try_against_pixels(plan: Plan, facts: Facts, train: Split, cache: Cache) -> Trial:
+    """Cross-fits on the plan's frozen backbone and on raw pixels, with the same rows and folds."""
+    size = int(np.clip(_SHARE * facts.num_images, _FEWEST_ROWS, _MOST_ROWS))
+    num_labeled = min(facts.num_labeled, max(size // 2, size - facts.num_unlabeled))
+    limits = (num_labeled, size - num_labeled)
+    rows, weights = subsample(np.arange(facts.num_images), train.labels, len(facts.classes), limits, plan.seed)
+    sample, device = train.take(rows), best_device() if plan.on_gpu else torch.device("cpu")
+
+    def gain(backbone: str, preprocessing: Preprocessing) -> float:
+        """In held-out log-likelihood per label, over a guess that ignores the image."""
+        head = ModifiedSoftmax(len(facts.classes), garbage=bool(facts.num_unlabeled))
+        head.start_from(torch.tensor(train.label_counts), facts.num_unlabeled)
+        embedder = Classifier.create(head, facts.classes, preprocessing, backbone, {}, backbone != PIXELS).to(device)
+        loader = cache.open_sample(sample, preprocessing, device, embedder)
+        labels = sample.labels[loader.rows]
+        if (labels != UNLABELED).sum() < 2:  # The run itself says which images cannot be read.
+            return 0
+        cross_fit = CrossFit(head, loader.rows, sample.labels, plan.seed, weights=weights)
+        features = embed_rows(embedder, loader, loader.rows)
+        cross_fit.fit(features, Training(_STEPS, show_progress=False))
+        totals = (count_outcomes(labels, head.num_labels) * weights).clip(min=1e-9)
+        blind_loss = -totals @ np.log(totals / totals.sum())
+        return float(blind_loss - cross_fit.held_out_loss) / facts.num_labeled
+
+    pixels = choose_preprocessing(PIXELS, {}, False, PIXELS_SIZE, facts.images)
+    return Trial(len(rows), gain(plan.backbone, plan.preprocessing), gain(PIXELS, pixels))
