@@ -108,6 +108,7 @@ def one_draw(scenario: Scenario | Photos, seed: int, extra: list[str], only_ours
         contextlib.redirect_stderr(quiet),
     ):
         args = [*scenario.arguments(Path(directory), seed), *(FROZEN if isinstance(scenario, Scenario) else []), *extra]
+        args.append("--data.workers=0")  # Each core has a draw of its own.
         return compare([ours, *([] if only_ours else rivals_for(Problem(args)))], args)
 
 

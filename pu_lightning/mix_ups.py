@@ -11,6 +11,8 @@ import numpy as np
 _MOSTLY_RIGHT = 0.85  # On this share of a class, clearest first, a good classifier adds few errors of its own.
 _HARDER_ON_AVERAGE = 5  # People may err this many times as often on an average image as on the very clearest.
 _CONVINCING_Z = 2
+# The weights of four rates in a line's value at 0. Through two it is less biased, and through three less noisy.
+_INTERCEPTS = np.array([[3 / 2, -1 / 2, 0, 0], [13 / 12, 4 / 12, -5 / 12, 0]])
 _FEW_ON_LOOK_ALIKES = 0.12  # From 0 for mistakes that fall evenly, to 1. A crowd's are at about 0.3.
 
 
@@ -46,12 +48,14 @@ def find_mix_ups(guesses: np.ndarray, margins: np.ndarray, labels: np.ndarray, s
 
 
 def _rate_on_the_clearest(differs: np.ndarray, doubt: np.ndarray) -> float:
-    """Extends the rates in the two clearest quarters to the very clearest image. It is 0 unless it is convincing."""
-    quarters = [differs[(start <= doubt) & (doubt < start + 0.25)] for start in (0, 0.25)]
-    counts = np.array([each.sum() for each in quarters])
-    weights = np.array([1.5, -0.5]) / [max(len(each), 1) for each in quarters]
-    rate, deviation = weights @ counts, np.sqrt(weights**2 @ (counts + 1))
-    return rate if rate > _CONVINCING_Z * deviation else 0.0
+    """Extends a line through the rates in the clearest quarters to the very clearest image. 0 unless it convinces."""
+    quarter = (4 * doubt).astype(int)
+    counts, sizes = np.bincount(quarter, differs, minlength=4), np.bincount(quarter, minlength=4).clip(min=1)
+    for intercept in _INTERCEPTS:
+        weights = intercept / sizes
+        if (rate := weights @ counts) > _CONVINCING_Z * np.sqrt(weights**2 @ (counts + 1)):
+            return rate
+    return 0.0
 
 
 def _look_careless(pairs: np.ndarray, doubt: np.ndarray, num_labels: int) -> bool:

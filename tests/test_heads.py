@@ -25,6 +25,10 @@ def modified(b, garbage):
 def randomised(head):
     for parameter in head.parameters():
         parameter.data.normal_(std=1)
+    if head.learns_mix_ups:
+        others = torch.rand(head.num_labels, head.num_labels).fill_diagonal_(1).argsort(dim=1)
+        head.look_alikes.copy_(others[:, : head.look_alikes.shape[1]])
+        head.mix_up_odds.uniform_()
     return head
 
 
@@ -60,7 +64,7 @@ def test_plain_heads_take_unlabeled_rows_for_garbage_or_ignore_them(head, smooth
 
 
 @pytest.mark.parametrize("head", [NO_FLOOR, WITH_FLOOR])
-@pytest.mark.parametrize(("num_labels", "garbage"), [(1, True), (2, False), (5, True), (9, False)])
+@pytest.mark.parametrize(("num_labels", "garbage"), [(1, True), (2, False), (5, True), (9, False), (14, True)])
 def test_any_table_is_a_distribution_that_explains_loss_and_posterior(head, num_labels, garbage):
     for _ in range(20):
         subject, outcomes = randomised(head(num_labels, garbage)), torch.tensor([*range(num_labels), UNLABELED])

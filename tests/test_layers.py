@@ -15,7 +15,7 @@ LAYERS = [
     {"recipes"},
     {"data"},
     {"model"},
-    {"heads"},
+    {"heads", "mix_ups"},
     {"errors", "interruptions", "ranks", "storage", "terminal"},
 ]
 PACKAGE = ROOT / "pu_lightning"

@@ -21,19 +21,12 @@ def cross_fit_on_blobs(sizes, labels_each, steps=300, **options):
     return cross_fit, cross_fit.blend.head.posterior(logits, torch.tensor(labels)).sum(dim=0).tolist()
 
 
-COUNTED_LOW = pytest.mark.xfail(strict=True, reason="garbage takes 8% of the large class: 825 for 900")
-
-
-@pytest.mark.parametrize("sizes", [pytest.param((900, 200, 500), marks=COUNTED_LOW), (900, 200, 0)])
-def test_counts_unequal_classes(sizes):
-    assert cross_fit_on_blobs(sizes, labels_each=180)[1] == pytest.approx(sizes, abs=60)
-
-
 @pytest.mark.parametrize("sizes", [(900, 200, 500), (900, 200, 0)])
-def test_garbage_is_found_where_it_is_and_takes_under_a_tenth_of_a_class(sizes):
+def test_counts_unequal_classes_and_finds_garbage_only_where_it_is(sizes):
     cross_fit, counts = cross_fit_on_blobs(sizes, labels_each=180)
     assert cross_fit.is_closed == (sizes[-1] == 0)
     assert counts[:2] == pytest.approx(sizes[:2], rel=0.1)
+    assert counts == pytest.approx(sizes, abs=60)
 
 
 def test_a_sample_of_a_large_pile_gives_the_same_label_frequencies():
@@ -63,3 +56,14 @@ def test_no_member_trains_on_the_rows_that_it_scores():
         sampler = cross_fit._sampler_without(fold)
         drawn = np.concatenate([sampler.at(step)[0] for step in range(5)])
         assert set(drawn) == set(np.flatnonzero(cross_fit.folds != fold))
+
+
+def test_no_pseudo_label_comes_from_the_labels_of_its_own_fold():
+    cross_fit, _ = cross_fit_on_blobs((100, 100, 100), labels_each=20, steps=1)
+    points, outcomes = torch.randn(300, 8), torch.tensor(cross_fit.labels)
+    swapped = torch.where((torch.tensor(cross_fit.folds) == 0) & (outcomes != UNLABELED), 1 - outcomes, outcomes)
+    guessed = []
+    for labels in (outcomes, swapped):
+        torch.manual_seed(0)
+        guessed.append(cross_fit._pseudo_labels(points, labels)[0].probabilities)
+    assert [torch.equal(*pair) for pair in zip(*guessed, strict=True)] == [True, False, False, False, False]

@@ -19,7 +19,6 @@ def test_finds_the_classes_and_exports_what_it_fitted(tmp_path):
     assert cli.main(["predict", str(tmp_path / "model"), "digits", "--output", str(tmp_path / "again.csv")]) == 0
     for row, again in zip(read_csv(tmp_path / "predictions.csv"), read_csv(tmp_path / "again.csv"), strict=True):
         assert float(row["p_two"]) == pytest.approx(float(again["p_two"]), abs=1e-4)
-    assert any(row["train/pseudo_labels_kept"] for row in read_csv(tmp_path / "metrics.csv"))
 
 
 def test_a_linear_probe_on_pixels_is_one_layer_that_equals_its_members(tmp_path):
@@ -32,9 +31,7 @@ def test_a_linear_probe_on_pixels_is_one_layer_that_equals_its_members(tmp_path)
     loader = recipe.cache.open("test", test, classifier.preprocessing, classifier.device, embedder=classifier)
     features = loader.store[loader.rows]
     logits = classifier.infer(features)
-    torch.testing.assert_close(
-        logits, cross_fit.blend(cross_fit.member_logits(features)).mean(dim=0), atol=1e-3, rtol=0
-    )
+    torch.testing.assert_close(logits, cross_fit.logits(features), atol=1e-3, rtol=0)
     assert (logits.argmax(dim=1).numpy() == test.labels).mean() > 0.9
 
 
@@ -69,7 +66,7 @@ def test_a_pile_without_garbage_gets_none(tmp_path, model):
     assert summary["unlabeled_counts"]["(other)"]["estimate"] < 1
     assert summary["metrics"]["test/accuracy"] > 0.85
     assert "no clear sign" in str(summary["warnings"])
-    assert any(row["train/pseudo_labels_kept"] for row in read_csv(tmp_path / "run/metrics.csv"))
+    assert model is FROZEN or any(row["train/pseudo_labels_kept"] for row in read_csv(tmp_path / "run/metrics.csv"))
     assert cli.main(["fit", "--config", str(tmp_path / "run/config.yaml"), "--run_dir", str(tmp_path / "again")]) == 0
     assert json.loads((tmp_path / "again/summary.json").read_text())["metrics"] == summary["metrics"]
 

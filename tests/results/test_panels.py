@@ -20,6 +20,7 @@ def table_of(run_dir, name):
 
 def test_every_panel_shows_something_that_a_run_logs(tmp_path):
     options = ["--wandb.mode", "offline", "--model.consistency", "1", "--trainer.log_every_n_steps", "10"]
+    options += ["--data.simulate.wrong_labels", "0.3"]  # Or there would be no mix-ups to list.
     run_fit(tmp_path, *options, *TWO_PHASES, steps=40)
     names, record = logged_by(tmp_path)
     view = workspace("team", "project")

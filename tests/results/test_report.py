@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.helpers import run_fit, write_images, write_pets
+from tests.helpers import FROZEN, run_fit, write_images, write_pets
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1'
 
@@ -46,3 +46,16 @@ def test_hostile_names_are_text_and_warnings_come_first(browser, tmp_path):
     assert page.locator("script, [onerror]").count() == 0
     assert HOSTILE in page.inner_text("#counts")
     assert HOSTILE in page.locator("#verdict > :first-child.warning").inner_text()
+
+
+def test_the_report_lists_the_mix_ups(browser, tmp_path):
+    simulate = [
+        "--data.simulate.wrong_labels",
+        "0.3",
+        "--data.simulate.confusions",
+        "{zero: one, one: zero, two: three, three: two}",
+    ]
+    summary = run_fit(tmp_path, *simulate, model=FROZEN, steps=200)
+    rows = open_report(browser, tmp_path).locator("#mix-ups tr").all_inner_texts()[1:]
+    assert [row.split()[:2] for row in rows] == [[each["class"], each["label"]] for each in summary["mix_ups"]]
+    assert set(rows[0].split()[:2]) in ({"zero", "one"}, {"two", "three"})

@@ -12,6 +12,7 @@ from pu_lightning.run.facts import Facts, Hardware
 from pu_lightning.run.resolution import resolve, settled_options
 from tests.helpers import FROZEN, error_of, fit_args, weights, write_pets
 
+DINO = "vit_small_patch14_dinov2.lvd142m"
 CPU, GPUS = Hardware(cores=4), Hardware(gpus=8, cores=4)
 
 
@@ -23,17 +24,29 @@ def plan_for(*args, size=100, labeled=10, hardware=CPU):
 @pytest.mark.parametrize(
     ("size", "labeled", "hardware", "expected"),
     [
-        (100, 10, GPUS, "convnext_atto.d2_in1k frozen on 1"),
-        (100, 1200, CPU, "convnext_atto.d2_in1k frozen on 1"),
-        (100, 1200, GPUS, "convnext_atto.d2_in1k tuned on 8"),
-        (28, 10, GPUS, "convnext_atto.d2_in1k frozen on 1"),
-        (28, 1200, CPU, "small_convnet tuned on 1"),
+        (100, 10, GPUS, f"{DINO} frozen on 1"),
+        (100, 1200, CPU, f"{DINO} frozen on 1"),
+        (100, 1200, GPUS, f"{DINO} tuned on 8"),
+        (28, 10, GPUS, f"{DINO} frozen on 1"),
+        (28, 1200, CPU, f"{DINO} frozen on 1"),
         (8, 10, CPU, "small_convnet tuned on 1"),
     ],
 )
 def test_auto_suits_the_data_and_the_machine(size, labeled, hardware, expected):
     plan = plan_for(size=size, labeled=labeled, hardware=hardware)
     assert f"{plan.backbone} {'frozen' if plan.frozen else 'tuned'} on {plan.devices}" == expected
+
+
+def test_the_input_size_suits_the_machine():
+    machines = [Hardware(cores=2), Hardware(cores=4), Hardware(cores=16), GPUS]
+    assert [plan_for(hardware=hardware).image_size for hardware in machines] == [112, 168, 224, 224]
+    tuned = ["--model.backbone=resnet18.a1_in1k", "--model.frozen=false"]
+    assert [plan_for(*tuned, hardware=hardware).image_size for hardware in (CPU, GPUS)] == [100, 224]
+
+
+def test_an_option_of_fine_tuning_asks_for_it_where_there_are_labels_enough():
+    plan = plan_for("--model.flip=true", size=28, labeled=1200)
+    assert (plan.backbone, plan.frozen) == ("small_convnet", False)
 
 
 def test_asking_for_the_cpu_plans_for_the_cpu():

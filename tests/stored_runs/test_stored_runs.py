@@ -8,7 +8,7 @@ import pytest
 
 import pu_lightning
 from pu_lightning import cli
-from tests.helpers import probabilities, read_csv, run_fit
+from tests.helpers import probabilities, read_csv, run_fit, write_pets
 from tests.stored_runs.make import INTERRUPTED, MODELS, ORIGIN
 
 
@@ -37,7 +37,7 @@ def test_a_finished_run_opens_and_predicts_the_same(stored, name, capsys):
     assert "already finished" in capsys.readouterr().out
     assert cli.main(["status", str(run_dir)]) == 0
     assert "40/40" in capsys.readouterr().out
-    assert cli.main(["test", str(run_dir), "--data.source", str(shutil.copytree(pets, stored / "other"))]) == 0
+    assert cli.main(["test", str(run_dir), "--data.source", str(write_pets(stored / "other"))]) == 0
     assert "Test: accuracy" in capsys.readouterr().out
     assert {path: path.read_bytes() for path in before} == before
 

@@ -12,6 +12,7 @@ from pu_lightning.heads import Head
 _GARBAGE_BIAS_VARIANCE = 4  # No label shows how much garbage there is, so the members' guess at it is the roughest.
 _BIAS_VARIANCE = 0.2  # Or one missed label among four would resize its class.
 _HEAD_VARIANCE = 20  # The members overrate the label frequencies. Held near theirs, classes would be counted low.
+_OVERFLOW = 1e12
 _SCALE_PRECISION = 10  # On the log of the summed weights. A few easy labels would sharpen the logits without end.
 # People err most on doubtful images. The table cannot say so, and the likelihood takes it for doubt about the class.
 _SHARPNESS_PAST_MIX_UPS = 1.15
@@ -56,7 +57,9 @@ class Blend(nn.Module):
             for name, _ in self.head.named_parameters():
                 moved[f"head.{name}"] = moved[f"head.{name}"] * self.head.parameter_scale(name) ** 2 / _HEAD_VARIANCE
             sharpened = self.log_weights.logsumexp(dim=0).square() * _SCALE_PRECISION
-            total = summed_loss() + (sum(moved.values()) + sharpened) / 2
+            prior, loss = (sum(moved.values()) + sharpened).double() / 2, summed_loss()
+            # The line search tries points at which `exp` overflows. It backs off from a large value, but not from NaN.
+            total = prior + (loss if loss < _OVERFLOW else _OVERFLOW)
             total.backward()
             return total
 

@@ -17,6 +17,7 @@ from pu_lightning.recipes.frozen.pseudo_labels import PseudoLabels
 
 FOLDS = 5  # Each member sees four fifths of the labels. More folds cost time, and add little to that.
 _MAX_REFERENCE_POINTS = 10_000  # Neighbours are sought among so many, which keeps the search linear in the rows.
+_LABELS_FOR_A_FREE_HEAD = 50
 _LR, _LR_UNITS = 0.01, 96  # A member with more hidden units than this learns more slowly, as their steps add up.
 
 
@@ -66,7 +67,10 @@ class Ensemble(nn.Module):
         consistency: float,
     ) -> Iterator[Tensor]:
         """Yields the loss of the outcomes. Takes a sampler for each fold, and any pseudo-labels for each view."""
-        perturb, optimizer = _Perturbation(points), self._optimizer()
+        # With few labels and nothing to hold the pile in place, a class whose frequency is free to fall swallows it.
+        labels_per_class = (labels != UNLABELED).sum().item() / self.heads[0].num_labels
+        head_lr = HEAD_LR if pseudo_labels else HEAD_LR * min(labels_per_class / _LABELS_FOR_A_FREE_HEAD, 1) ** 2
+        perturb, optimizer = _Perturbation(points), self._optimizer(head_lr)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         trust = points.new_tensor([consistency * each.pseudo_labels for each in REGULARISERS])[:, None, None]
         taught = slice(int((trust == 0).sum()), None)
@@ -86,12 +90,12 @@ class Ensemble(nn.Module):
             schedule.step()
             yield outcome_loss.detach() / (len(self.heads) * len(REGULARISERS))
 
-    def _optimizer(self) -> torch.optim.Optimizer:
+    def _optimizer(self, head_lr: float) -> torch.optim.Optimizer:
         groups: list[dict[str, Any]] = [{"params": self.parameters(recurse=False)}]
         groups += [
             {
                 "params": [head.get_parameter(name) for head in self.heads],
-                "lr": HEAD_LR / self.heads[0].parameter_scale(name),
+                "lr": head_lr / self.heads[0].parameter_scale(name),
             }
             for name, _ in self.heads[0].named_parameters()
         ]

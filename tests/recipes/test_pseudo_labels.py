@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from pu_lightning.heads import UNLABELED
+from pu_lightning.recipes.frozen.neighbours import Graph
+from pu_lightning.recipes.frozen.pseudo_labels import Mixture
+
+
+def blobs(sizes, labels_each, seed, known=None):
+    torch.manual_seed(seed)
+    truth = torch.repeat_interleave(torch.tensor(sizes))
+    points = torch.randn(len(truth), 32) + 0.8 * torch.randn(len(sizes), 32)[truth]
+    is_labeled = torch.arange(len(truth)) - torch.searchsorted(truth, truth) < labels_each
+    known = known or len(sizes)
+    return points, truth.clamp(max=known), truth.masked_fill(~is_labeled | (truth >= known), UNLABELED)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_spreading_is_the_walk_on_a_symmetric_graph(seed):
+    graph = Graph(blobs([40, 40], 1, seed)[0])
+    step = graph.spread(torch.eye(80), reach=1, steps=1)
+    torch.testing.assert_close(step, step.T)
+    assert torch.linalg.eigvalsh(step).max().item() == pytest.approx(1, abs=1e-4)
+    limit = 0.5 * torch.linalg.inv(torch.eye(80) - 0.5 * step)
+    torch.testing.assert_close(graph.spread(torch.eye(80), reach=0.5, steps=30), limit)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("sizes", [[200] * 6, [900, 300, 150, 60, 60, 30]], ids=["equal", "long tail"])
+def test_two_labels_a_class_find_its_size(sizes, seed):
+    points, truth, labels = blobs(sizes, 2, seed)
+    (guesses,) = Mixture(points, 6).guess(labels, [False])
+    assert (guesses.argmax(dim=1) == truth).float().mean() > 0.93
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clusters_without_labels_are_garbage(seed):
+    points, truth, labels = blobs([60] * 40, 5, seed, known=30)
+    (guesses,) = Mixture(points, 30).guess(labels, [True])
+    torch.testing.assert_close(guesses.sum(dim=1), torch.ones(len(points)))
+    assert (guesses.argmax(dim=1) == truth).float().mean() > 0.88  # With no garbage found, 0.75 is the most.
+
+
+@pytest.mark.parametrize("points", [torch.zeros(30, 4), torch.eye(3), torch.ones(50, 1)], ids=["same", "three", "flat"])
+def test_degenerate_points_and_a_class_without_labels_give_probabilities(points):
+    labels = torch.full((len(points),), UNLABELED)
+    labels[0] = 0
+    for guesses in Mixture(points, 2).guess(labels, [True, False]):
+        torch.testing.assert_close(guesses.sum(dim=1), torch.ones(len(points)))

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+
+from pu_lightning.heads import UNLABELED, ModifiedSoftmax
+from pu_lightning.mix_ups import find_mix_ups
+
+
+def judged(num_labels, rows, separation, relabel, seed):
+    """A classifier's guesses and margins, with labels that `relabel` makes from the true classes."""
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(num_labels, size=rows)
+    logits = rng.normal(size=(rows, num_labels)) + separation * np.eye(num_labels)[truth]
+    second, first = np.sort(logits, axis=1)[:, -2:].T
+    return logits.argmax(axis=1), first - second, relabel(truth, rng)
+
+
+def zero_for_one(truth, rng):
+    return np.where((truth == 1) & (rng.random(len(truth)) < 0.3), 0, truth)
+
+
+def careless(truth, rng):
+    return np.where(rng.random(len(truth)) < 0.3, (truth + rng.integers(1, 8, len(truth))) % 8, truth)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("num_labels", [2, 3, 8])
+def test_finds_who_is_taken_for_whom(num_labels, seed):
+    found = find_mix_ups(*judged(num_labels, 6000, 5, zero_for_one, seed), shape=(num_labels, num_labels - 1))
+    assert found.classes[0, 0] == 1
+    assert found.odds[0, 0] == pytest.approx(0.3 / 0.7, rel=0.2)
+    assert found.odds.sum() - found.odds[0, 0] < 0.02
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("rows", "separation", "relabel"),
+    [(6000, 2.2, lambda truth, _: truth), (24, 1.5, lambda truth, _: truth), (6000, 5, careless)],
+    ids=["a weak classifier", "a few labels", "careless labels"],
+)
+def test_invents_none(rows, separation, relabel, seed):
+    assert not find_mix_ups(*judged(8, rows, separation, relabel, seed), shape=(8, 7)).odds.any()
+
+
+def test_the_head_stays_small_with_21000_classes():
+    head, guesses = ModifiedSoftmax(21_000, True), torch.arange(168_000) % 21_000
+    labels = torch.where(torch.arange(168_000) // 21_000 % 4 == 1, guesses ^ 1, guesses)
+    margins = torch.rand(168_000, generator=torch.Generator().manual_seed(0))
+    head.learn_mix_ups(torch.stack([guesses.float(), margins], dim=1), labels)
+    assert (head.look_alikes[:, 0] == torch.arange(21_000) ^ 1).float().mean() > 0.95
+    assert sum(tensor.numel() for tensor in head.state_dict().values()) <= 21 * 21_000
+    assert head(torch.zeros(2, 21_001), torch.tensor([5, UNLABELED])).isfinite().all()
