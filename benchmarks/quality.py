@@ -31,7 +31,9 @@ from pu_lightning.run.config import Config
 from pu_lightning.run.fitting import fit
 
 OURS, CALLED_WRONG, FOUND_GARBAGE = "**pu_lightning**", "Called wrong, %", "Found garbage, %"
-COLUMNS = ["Accuracy", "ECE", "Count error, %", "Count bias, %", FOUND_GARBAGE, "Truly wrong, %", CALLED_WRONG, "F1"]
+COVERED = "In the 90% interval, %"
+COLUMNS = ["Accuracy", "ECE", "Count error, %", "Count bias, %", COVERED, FOUND_GARBAGE]
+COLUMNS += ["Truly wrong, %", CALLED_WRONG, "F1"]
 Scores = dict[str, dict[str, float]]  # By method, and by column.
 Method = Callable[[list[str], Path], dict[str, Answer] | Scores]
 
@@ -45,8 +47,12 @@ def ours(args: list[str], directory: Path) -> Scores:
     p_wrong = np.array([by_id.get(id, 0) for id in data.train.images.ids(range(len(data.train.labels)))])
     pile = np.array([count["estimate"] for count in summary["unlabeled_counts"].values()])
     test = classifier.infer(data.features(classifier, TEST)).softmax(dim=1).numpy()
-    verdict = {FOUND_GARBAGE: 100 * (not classifier.garbage_is_empty)} if data.train.num_unlabeled else {}
-    return {OURS: score(Answer(test, pile, p_wrong), data) | verdict}
+    scores = score(Answer(test, pile, p_wrong), data)
+    if data.train.num_unlabeled:
+        counts, truth = summary["unlabeled_counts"], summary["truth"]["unlabeled_counts"]
+        covered = np.mean([counts[name]["low"] <= truth[name] <= counts[name]["high"] for name in counts])
+        scores |= {COVERED: 100 * covered, FOUND_GARBAGE: 100 * (not classifier.garbage_is_empty)}
+    return {OURS: scores}
 
 
 def rivals_for(data: Problem) -> list[Method]:

@@ -7,7 +7,7 @@ import numpy as np
 from pu_lightning.recipes.evidence import Evidence
 
 _Z_90 = 1.645
-# The weights of the two errors in an interval. benchmarks/coverage.py measures what they cover.
+# The weights of the two errors in an interval. benchmarks/quality.py measures what they cover.
 _SAMPLING, _AMBIGUITY = 0.8, 0.35
 
 

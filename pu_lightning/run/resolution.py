@@ -53,7 +53,8 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
     preprocessing = choose_preprocessing(
         backbone, arguments, pretrained, size, facts.images, framing, affordable, may_enlarge
     )
-    batch_size = _unless_auto(data.batch_size, choose_batch_size(facts.num_images, facts.images.size, data.image_size))
+    usual_batch_size = choose_batch_size(facts.num_images, facts.images.size, preprocessing.image_size)
+    batch_size = _unless_auto(data.batch_size, usual_batch_size)
     steps_per_epoch = math.ceil(facts.num_images / batch_size)
     max_steps = _choose_steps(trainer, _usual_steps(facts, batch_size, pretrained, frozen, on_gpu), steps_per_epoch)
     # Small images are bound by kernel launches, and a short run cannot earn the time back.

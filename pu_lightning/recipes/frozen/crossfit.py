@@ -27,7 +27,7 @@ _MAX_BLENDED_LOGITS = 2_000_000  # L-BFGS goes over all of them at each of its s
 MAX_ROWS = 60_000  # Of labeled rows, and again of unlabeled ones. Their features are held in memory.
 QUICK_ROWS, QUICK_STEPS = 10_000, 200  # For a cross-fit that only advises, and must take seconds.
 _GRAPH_ROWS, _MAX_GRAPH_CLASSES = 20_000, 1000  # With more classes, so many rows would show the shape of none.
-_TRUST = 10  # How much more say the members with pseudo-labels start with.
+_TRUST = 40  # How much more say the members with pseudo-labels start with, at one label a class.
 _STEPS_PER_REPORT = 25
 
 Report = Callable[[dict[str, float], int], None]  # Logs metrics at a step.
@@ -134,7 +134,8 @@ class CrossFit:
         logits = torch.cat(list(self._unseen_logits(points, places)), dim=2)
         row_weights = torch.tensor((weights * self.sample.weights)[labels[places]], dtype=torch.float32, device=device)
         # A handful of labels cannot move these far, and that is when pseudo-labels help most.
-        shares = [1 + _TRUST * each.pseudo_labels**0.5 * has_pseudo_labels for each in REGULARISERS]
+        trust = has_pseudo_labels * _TRUST * self.head.num_labels / int((labels != UNLABELED).sum())
+        shares = [1 + trust * each.pseudo_labels**0.5 for each in REGULARISERS]
         blends = [Blend(view, shares, head).to(device) for view, head in enumerate(self.ensemble.heads)]
         losses = [blend.fit(logits, torch.from_numpy(labels[places]).to(device), row_weights) for blend in blends]
         self.evidence_of_garbage = losses[-1] - losses[0]

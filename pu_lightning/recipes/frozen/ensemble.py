@@ -18,6 +18,7 @@ from pu_lightning.recipes.frozen.pseudo_labels import PseudoLabels
 FOLDS = 5  # Each member sees four fifths of the labels. More folds cost time, and add little to that.
 _MAX_REFERENCE_POINTS = 10_000  # Neighbours are sought among so many, which keeps the search linear in the rows.
 _LABELS_FOR_A_FREE_HEAD = 50
+_PILE_FOR_FULL_WEIGHT = 16  # Unlabeled rows per label. In a smaller pile, a guess would weigh as much as a label.
 _LR, _LR_UNITS = 0.01, 96  # A member with more hidden units than this learns more slowly, as their steps add up.
 
 
@@ -29,10 +30,10 @@ class Regulariser:
     pseudo_labels: float  # The weight of the pile's pseudo-labels, against that of all labels.
 
 
-# Many labels need little and a few need much. The blend weighs these for the data at hand.
+# The blend weighs these for the data at hand. The first two hold where neighbours are no guide to the class.
 REGULARISERS = [
     Regulariser(noise=0.2, pull=0.0, jitter=0.3, pseudo_labels=0),
-    Regulariser(noise=0.5, pull=0.8, jitter=0.6, pseudo_labels=0),
+    Regulariser(noise=0.5, pull=0.0, jitter=0.0, pseudo_labels=0),
     Regulariser(noise=0.3, pull=0.5, jitter=1.0, pseudo_labels=1),
     Regulariser(noise=0.2, pull=0.0, jitter=0.0, pseudo_labels=4),
 ]
@@ -67,13 +68,12 @@ class Ensemble(nn.Module):
         consistency: float,
     ) -> Iterator[Tensor]:
         """Yields the loss of the outcomes. Takes a sampler for each fold, and any pseudo-labels for each view."""
-        # With few labels and nothing to hold the pile in place, a class whose frequency is free to fall swallows it.
-        labels_per_class = (labels != UNLABELED).sum().item() / self.heads[0].num_labels
-        head_lr = HEAD_LR if pseudo_labels else HEAD_LR * min(labels_per_class / _LABELS_FOR_A_FREE_HEAD, 1) ** 2
-        perturb, optimizer = _Perturbation(points), self._optimizer(head_lr)
+        num_labeled = int((labels != UNLABELED).sum())
+        perturb, optimizer = _Perturbation(points), self._optimizer(num_labeled, bool(pseudo_labels))
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        trust = points.new_tensor([consistency * each.pseudo_labels for each in REGULARISERS])[:, None, None]
-        taught = slice(int((trust == 0).sum()), None)
+        pile_weight = consistency * min((len(labels) / num_labeled - 1) / _PILE_FOR_FULL_WEIGHT, 1)
+        trust = pile_weight * points.new_tensor([each.pseudo_labels for each in REGULARISERS])[:, None, None]
+        taught = slice(sum(not each.pseudo_labels for each in REGULARISERS), None)  # They come last.
         for step in range(steps):
             drawn = zip(*(sampler.at(step) for sampler in samplers), strict=True)
             rows, weights = (torch.from_numpy(np.stack(part)).to(points.device) for part in drawn)
@@ -90,15 +90,17 @@ class Ensemble(nn.Module):
             schedule.step()
             yield outcome_loss.detach() / (len(self.heads) * len(REGULARISERS))
 
-    def _optimizer(self, head_lr: float) -> torch.optim.Optimizer:
+    def _optimizer(self, num_labeled: int, has_pseudo_labels: bool) -> torch.optim.Optimizer:
+        """With few labels a head learns slowly, or the class whose frequency falls first would swallow the pile."""
         groups: list[dict[str, Any]] = [{"params": self.parameters(recurse=False)}]
-        groups += [
-            {
-                "params": [head.get_parameter(name) for head in self.heads],
-                "lr": head_lr / self.heads[0].parameter_scale(name),
-            }
-            for name, _ in self.heads[0].named_parameters()
-        ]
+        for view, head in enumerate(self.heads):
+            pace = min(num_labeled / head.num_labels / _LABELS_FOR_A_FREE_HEAD, 1) ** 2
+            if has_pseudo_labels:  # They hold the pile in place. Garbage, whose size is unknown, needs the full pace.
+                pace = 1 if head.garbage and view == 0 else max(pace, 0.2)
+            groups += [
+                {"params": [parameter], "lr": pace * HEAD_LR / head.parameter_scale(name)}
+                for name, parameter in head.named_parameters()
+            ]
         return torch.optim.Adam(groups, _LR * min(1, math.sqrt(_LR_UNITS / self.hidden_bias.shape[-1])), fused=True)
 
 

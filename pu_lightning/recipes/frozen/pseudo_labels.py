@@ -4,6 +4,8 @@ Labels are spread along the graph of neighbours. The result starts a mixture of 
 several for garbage, which a few rounds of expectation-maximisation fit to all images.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,8 +15,9 @@ from pu_lightning.heads import UNLABELED
 from pu_lightning.recipes.frozen.neighbours import Graph, ridged
 
 _ROUNDS = 5
-_SPARSE = 0.3  # Garbage is first sought where labels are this thin, compared with the middle of their class.
+_SPARSE = 0.35  # Garbage is first sought where labels are this thin, compared with the middle of their class.
 _SIZE_VARIANCE = 0.3  # Of the log of a class's size as one label finds it. It falls with the number of labels.
+_LABELS_TO_STAND_ALONE = 400
 _KEPT_CLASSES = 8
 
 
@@ -27,8 +30,14 @@ class Mixture:
     def guess(self, labels: Tensor, with_garbage: list[bool]) -> list[Tensor]:
         """p(y | x) for each point, with and without a last column of garbage, as asked."""
         given = F.one_hot(labels + 1, self.num_labels + 1)[:, 1:].float()
-        density = self._label_density(given, labels == UNLABELED)
-        return [self._open(given, density) if each else self._closed(given, density) for each in with_garbage]
+        density, by_labels = self._label_density(given, labels == UNLABELED), self._by_labels_alone(given)
+        return [(self._open if each else self._closed)(given, density.log(), by_labels) for each in with_garbage]
+
+    def _by_labels_alone(self, given: Tensor) -> Tensor:
+        """Logits of at most 0. They part classes whose images are each other's neighbours, given labels enough."""
+        labeled = self.points[given.any(dim=1)]
+        logits = self._gaussian_logits(given, labeled.T @ labeled, ridge=1)
+        return (logits - logits.amax(dim=1, keepdim=True)) * min(len(labeled) / _LABELS_TO_STAND_ALONE, 1)
 
     def _label_density(self, given: Tensor, in_pile: Tensor) -> Tensor:
         """Near 1 within a class, however many labels it has."""
@@ -37,19 +46,20 @@ class Mixture:
         typical = density[in_pile].square().sum(dim=0) / density[in_pile].sum(dim=0).clamp(min=1e-9)
         return density / typical.clamp(min=1e-3 / len(given)) + 1e-12
 
-    def _closed(self, given: Tensor, density: Tensor) -> Tensor:
-        logits = 4 * density.log()
+    def _closed(self, given: Tensor, log_density: Tensor, by_labels: Tensor) -> Tensor:
+        logits, anchor = 4 * log_density + by_labels, 0.7 * log_density + by_labels / 4
         for _ in range(_ROUNDS):
-            logits = _evened_out(self._refit(logits.softmax(dim=1), given) + density.log(), given.sum(dim=0))
+            logits = _evened_out(self._refit(logits.softmax(dim=1), given) + anchor, given.sum(dim=0))
         return logits.softmax(dim=1)
 
-    def _open(self, given: Tensor, density: Tensor) -> Tensor:
+    def _open(self, given: Tensor, log_density: Tensor, by_labels: Tensor) -> Tensor:
         known, clusters = self.num_labels, min(3 * max(self.num_labels, 12) // 2, len(given) // 20 + 1)
-        anchor = F.pad(density, (0, clusters), value=_SPARSE).log()
-        first = (4 * anchor[:, : known + 1]).softmax(dim=1)
-        shares = torch.cat([first[:, :known], _k_means(self.graph.points, first[:, known], clusters)], dim=1)
+        is_garbage = F.pad(4 * log_density, (0, 1), value=4 * math.log(_SPARSE)).softmax(dim=1)[:, known:]
+        own = (4 * log_density + by_labels).softmax(dim=1) * (1 - is_garbage)
+        shares = torch.cat([own, _k_means(self.graph.points, is_garbage[:, 0], clusters)], dim=1)
+        anchor = F.pad(1.5 * log_density + by_labels / 4, (0, clusters), value=1.5 * math.log(_SPARSE))
         for _ in range(_ROUNDS):
-            shares = (self._refit(shares, F.pad(given, (0, clusters))) + 1.5 * anchor).softmax(dim=1)
+            shares = (self._refit(shares, F.pad(given, (0, clusters))) + anchor).softmax(dim=1)
 
         # A cluster that draws labels is part of their class, as far as its labels are as dense as the class's.
         own, others = shares[:, :known], shares[:, known:]
@@ -60,15 +70,21 @@ class Mixture:
         return torch.cat([own + others @ claimed, garbage], dim=1)
 
     def _refit(self, shares: Tensor, given: Tensor) -> Tensor:
-        """Fits Gaussians with one covariance to the points' shares in them, and returns new logits of those shares."""
+        """One round: from each point's shares in the Gaussians to new logits of those shares."""
         shares = torch.where(given.any(dim=1, keepdim=True), given, shares)
-        sizes = shares.sum(dim=0)[:, None] + 1e-6
-        means = shares.T @ self.points / sizes
-        within = (self._second_moment - (means * sizes).T @ means) / len(shares)
-        slopes = torch.linalg.solve(ridged(within, 0.1), means.T)
-        logits = self.points @ slopes - (means.T * slopes).sum(dim=0) / 2
+        logits = self._gaussian_logits(shares, self._second_moment, ridge=0.1)
         # Softened, so that neighbours have a say, and sharpened again.
         return 2 * (self.graph.spread((logits / 2).softmax(dim=1), reach=0.5, steps=2) + 1e-9).log()
+
+    def _gaussian_logits(self, shares: Tensor, second_moment: Tensor, ridge: float) -> Tensor:
+        """Linear discriminant analysis. `second_moment` is that of the points that have shares."""
+        sizes = shares.sum(dim=0)[:, None] + 1e-6
+        means = shares.T @ self.points / sizes
+        within = (second_moment - (means * sizes).T @ means) / sizes.sum()
+        # With one label a class there is no spread to see, so a little of the whole's stands in.
+        within = within + self._second_moment * (1e-3 / len(shares))
+        slopes = torch.linalg.solve(ridged(within, ridge), means.T)
+        return self.points @ slopes - (means.T * slopes).sum(dim=0) / 2
 
 
 class PseudoLabels:
