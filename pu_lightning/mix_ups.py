@@ -23,7 +23,7 @@ class MixUps(NamedTuple):
     odds: np.ndarray  # Of that label against the class's own.
 
 
-def find_mix_ups(guesses: np.ndarray, margins: np.ndarray, labels: np.ndarray, shape: tuple[int, int]) -> MixUps:
+def find_mix_ups(guesses: np.ndarray, margins: np.ndarray, labels: np.ndarray, shape: tuple[int, ...]) -> MixUps:
     """`margins` say by how much each guess beat the next. The work is linear in the rows, whatever the classes."""
     num_labels, per_label = shape
     found = MixUps(np.arange(num_labels).repeat(per_label).reshape(shape), np.zeros(shape, np.float32))

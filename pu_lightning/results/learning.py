@@ -16,6 +16,10 @@ class _Score(NamedTuple):
     by_chance: float
     deviation: float  # Of what chance reaches on so many rows.
 
+    def cross_fitted(self) -> "_Score":
+        """Two rows that agree by luck then get each other right, which doubles the variance."""
+        return _Score(self.reached, self.by_chance, math.sqrt(2) * self.deviation)
+
     @property
     def beats_luck(self) -> bool:
         return self.reached - self.by_chance > _CONVINCING_Z * self.deviation
@@ -33,8 +37,10 @@ def learned_nothing(evidence: Evidence) -> bool:
         ranking = _ranking(table["held_out_p_known"][is_held_out], is_labeled[is_held_out])
         return not (ranking.beats_luck or ranking.is_mostly_right)
     held_out = _accuracy(table["held_out_known_guess"][is_held_out & is_labeled], labels[is_held_out & is_labeled])
+    if is_held_out[is_labeled].all():
+        held_out = held_out.cross_fitted()
     # Fine-tuning holds out few labels. The judges guess at them all, but through features that have seen most.
-    judged = _accuracy(table["judged_guess"][is_labeled], labels[is_labeled])
+    judged = _accuracy(table["judged_guess"][is_labeled], labels[is_labeled]).cross_fitted()
     is_borne_out = held_out.reached > held_out.by_chance
     return not (held_out.beats_luck or (is_borne_out and (judged.beats_luck or judged.is_mostly_right)))
 

@@ -126,7 +126,10 @@ def _choose_backbone(
     if facts.trial and (instead := _preferred_by(facts.trial, facts)):
         return instead, False, instead == PIXELS
     means_to_train = model.lr != "auto" or trainer.max_steps != "auto" or trainer.max_epochs or facts.teacher
-    if frozen == "auto" and (means_to_train or (not has_few_labels and refusals.fine_tuning_options(settings))):
+    may_start_from_scratch = (
+        backbone == pretrained == "auto" and facts.images.size <= SMALL_IMAGE and not has_few_labels
+    )
+    if frozen == "auto" and (means_to_train or (may_start_from_scratch and refusals.fine_tuning_options(settings))):
         frozen = False
     if backbone == "auto":
         backbone = _usual_backbone(pretrained, frozen, facts, on_gpu)

@@ -26,7 +26,7 @@ class DataSettings:
             of IDX files or `digits`.
         labels: A table of labels, if it is not found by itself. `folders` takes the labels from the folders.
         unlabeled: A separate source, all of whose images join the pile.
-        image_size: The side of the backbone's input. `auto` is the backbone's own, or that of small images.
+        image_size: The side of the backbone's input. `auto` suits the backbone, the images and the machine.
         batch_size: Images per step, over all devices and accumulated passes.
         image_column: The column of images or embeddings, if a table has several.
         label_column: The column of labels, if a table has several. One-hot columns are joined by commas.
@@ -86,12 +86,13 @@ class ModelSettings:
         head: ModifiedSoftmax, StandardSoftmax, SmoothedSoftmax or the path of your own class.
         garbage: Add a class for images of none of the known classes. `if_seen` leaves it empty unless the
             labels show that there are such images. `auto` is that, if any image is unlabeled.
-        lr: The backbone's peak learning rate.
+        lr: The backbone's peak learning rate. `auto` suits its kind and the batch.
         weight_decay: For the backbone's weight matrices.
         optimizer: A torch optimizer in place of AdamW, such as SGD.
         augmentation: `weak` shifts the images. `strong`, which is `auto`, also warps, recolours and cuts holes in them.
         flip: Mirror half of the images. Good for photos, wrong for text.
-        consistency: The weight of FixMatch's loss. `if_closed` is 1 where there is no garbage, and else 0.
+        consistency: The weight of the pile's pseudo-labels, which in fine-tuning is FixMatch's loss.
+            `if_closed` is 1 where there is no garbage, and else 0.
         teacher: A finished run, which this backbone learns to imitate. Its head and garbage class are taken over.
     """
 

@@ -67,5 +67,5 @@ class Blend(nn.Module):
         self.requires_grad_(False)
         loss = summed_loss().item()
         if self.head.has_mix_ups:
-            self.log_weights += math.log(_SHARPNESS_PAST_MIX_UPS)
+            self.log_weights.add_(math.log(_SHARPNESS_PAST_MIX_UPS))
         return loss

@@ -79,7 +79,7 @@ class Ensemble(nn.Module):
             rows, weights = (torch.from_numpy(np.stack(part)).to(points.device) for part in drawn)
             logits, outcomes = self(perturb(rows)), labels[rows].expand(len(REGULARISERS), -1, -1)
             losses = [head(own.flatten(0, 2), outcomes.flatten()) for head, own in zip(self.heads, logits, strict=True)]
-            loss = outcome_loss = (sum(losses).view_as(outcomes) * weights.float()).sum() / FOLDS
+            loss = outcome_loss = (torch.stack(losses).view(-1, *outcomes.shape) * weights.float()).sum() / FOLDS
             for head, own, guesses in zip(self.heads, logits, pseudo_labels, strict=False):
                 targets = guesses.of(rows, head.num_classes) * (outcomes[0] == UNLABELED)[..., None]
                 penalties = head.pseudo_label_loss(own[taught], targets)
