@@ -32,6 +32,9 @@ class Answer:
     p_wrong: np.ndarray | None = None  # For each training row.
 
 
+_ceilings: dict[str, Answer] = {}  # Scenarios that only differ in their labels share one.
+
+
 def _answer_of(fitted: Fitted) -> Answer:
     if not fitted.train.num_unlabeled:
         return Answer(fitted.probabilities(TEST), p_wrong=fitted.doubts())
@@ -120,7 +123,10 @@ def all_labels(args: list[str], directory: Path) -> dict[str, Answer]:
         groups = groups | ({"garbage": garbage} if garbage else {})
     everything = json.dumps(asdict(Simulation(groups, only=simulate["only"])))
     args = [*args, f"--data.simulate={everything}", *([f"--data.label_column={column}"] if column else [])]
-    return {"all labels": Answer(Fitted([*args, "--model.garbage=false", *PLAIN], directory).probabilities(TEST))}
+    args += ["--model.garbage=false", *PLAIN]
+    if (key := json.dumps(Config.parse([*args, "--run_dir=."]).as_dict())) not in _ceilings:
+        _ceilings[key] = Answer(Fitted(args, directory).probabilities(TEST))
+    return {"all labels": _ceilings[key]}
 
 
 def with_garbage(known: np.ndarray) -> np.ndarray:

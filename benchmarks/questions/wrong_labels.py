@@ -25,7 +25,7 @@ def measure(args: list[str], kind: str, percent: int, head: str) -> list[dict]:
 
 
 def answer(study: Study) -> None:
-    results = study.sweep("wrong_labels", measure, kind=KINDS, percent=[0, 10, 20, 30, 40], head=["modified", "floor"])
+    results = study.sweep("wrong_labels", measure, kind=KINDS, percent=[0, 20, 40], head=["modified", "floor"])
     results = results.rename(columns={"percent": PERCENT})
     results.loc[results["head"] != "floor", [quality.CALLED_WRONG, "F1"]] = None  # Those use a floor.
     measures = ["Accuracy", "ECE", "Count error, %", quality.CALLED_WRONG]

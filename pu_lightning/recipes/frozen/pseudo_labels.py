@@ -15,7 +15,7 @@ from pu_lightning.heads import UNLABELED
 from pu_lightning.recipes.frozen.neighbours import Graph, ridged
 
 _ROUNDS = 5
-_SPARSE = 0.35  # Garbage is first sought where labels are this thin, compared with the middle of their class.
+_SPARSE = 0.32  # Garbage is first sought where labels are this thin, compared with the middle of their class.
 _SIZE_VARIANCE = 0.3  # Of the log of a class's size as one label finds it. It falls with the number of labels.
 _LABELS_TO_STAND_ALONE = 400
 _KEPT_CLASSES = 8
@@ -41,7 +41,9 @@ class Mixture:
 
     def _label_density(self, given: Tensor, in_pile: Tensor) -> Tensor:
         """Near 1 within a class, however many labels it has."""
-        spread = self.graph.spread(F.pad(given, (0, 1), value=1), reach=0.95, steps=30)
+        # The denser the labels, the nearer the next one is. A longer reach would only carry them into garbage.
+        reach = float(np.clip(1 - 1.4 * (~in_pile).float().mean().item(), 0.8, 0.95))
+        spread = self.graph.spread(F.pad(given, (0, 1), value=1), reach, steps=30)
         density = spread[:, :-1] / spread[:, -1:]
         typical = density[in_pile].square().sum(dim=0) / density[in_pile].sum(dim=0).clamp(min=1e-9)
         return density / typical.clamp(min=1e-3 / len(given)) + 1e-12
