@@ -21,8 +21,9 @@ OTHER = "(other)"  # The garbage class's name in every output.
 NEVER = -30.0  # A logit that rules a class out.
 PSEUDO_LABEL_THRESHOLD = 0.95
 HEAD_LR = 0.02  # Adam's rate for a head's own parameters, which are logs of odds.
+MIX_UP_BUFFERS = ("look_alikes", "mix_up_odds")
 _GARBAGE_FLOOR_RATE = 0.1
-_DOUBT_SHARPNESS = 1.5
+_DOUBT_SHARPNESS = 1.5  # See `doubts`.
 _LOOK_ALIKES = 9  # How many classes a label can be mixed up with. Up to ten classes, that is all of them.
 
 
@@ -207,6 +208,7 @@ class ModifiedSoftmax(Head):
         slots = min(_LOOK_ALIKES, num_labels - 1) * floor
         self.register_buffer("look_alikes", torch.arange(num_labels)[:, None].repeat(1, slots), self.learns_mix_ups)
         self.register_buffer("mix_up_odds", torch.zeros(num_labels, slots), self.learns_mix_ups)
+        self.register_load_state_dict_pre_hook(_allow_for_no_mix_ups)
 
     @property
     def log_g(self) -> Tensor:
@@ -296,10 +298,11 @@ class ModifiedSoftmax(Head):
         return F.pad(self.log_b2, (0, int(self.garbage))) - self._log_totals()
 
 
-def without_mix_ups(new_module: nn.Module) -> dict[str, Tensor]:
-    """What weights stored before format 3 lack: the empty mix-ups with which every head starts."""
-    state = new_module.state_dict()
-    return {key: state[key] for key in state if key.endswith(("head.look_alikes", "head.mix_up_odds"))}
+def _allow_for_no_mix_ups(head: ModifiedSoftmax, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Weights stored before format 3 have none, whether in a run, a checkpoint or a user's own file."""
+    if head.learns_mix_ups:
+        state.setdefault(f"{prefix}look_alikes", head.look_alikes.clone())
+        state.setdefault(f"{prefix}mix_up_odds", torch.zeros_like(head.mix_up_odds))
 
 
 def head_from_dict(saved: dict[str, Any]) -> HeadFactory:

@@ -49,7 +49,7 @@ def from_first(value: Value) -> Value:
 def from_all(value: Value) -> list[Value]:
     values = [value] * world_size()
     if dist.is_initialized():
-        dist.all_gather_object(values, value, group=_host_group())
+        dist.all_gather_object(values, value)
     return values
 
 

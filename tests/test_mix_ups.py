@@ -50,3 +50,10 @@ def test_the_head_stays_small_with_21000_classes():
     assert (head.look_alikes[:, 0] == torch.arange(21_000) ^ 1).float().mean() > 0.95
     assert sum(tensor.numel() for tensor in head.state_dict().values()) <= 21 * 21_000
     assert head(torch.zeros(2, 21_001), torch.tensor([5, UNLABELED])).isfinite().all()
+
+
+def test_weights_from_before_there_were_mix_ups_load_as_having_none():
+    head = ModifiedSoftmax(3, True)
+    head.mix_up_odds.fill_(0.5)
+    head.load_state_dict({name: torch.zeros(3) for name in ("log_b2", "log_a", "slow_log_g")})
+    assert not head.has_mix_ups

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pu_lightning.errors import UserError, one_line, require
-from pu_lightning.heads import NEVER, OTHER, Head, head_from_dict, without_mix_ups
+from pu_lightning.heads import MIX_UP_BUFFERS, NEVER, OTHER, Head, head_from_dict
 from pu_lightning.model.backbones import create_backbone, with_image_size
 from pu_lightning.model.neck import Neck
 from pu_lightning.model.network import Network
@@ -120,8 +120,8 @@ class Classifier:
 
     def weights_fingerprint(self) -> str:
         """Of what gradients have learned. Mix-ups follow from that, and weights stored before format 3 lack them."""
-        state, mix_ups = self.network.state_dict(), without_mix_ups(self.network)
-        return digest(*_arrays({key: state[key] for key in state if key not in mix_ups}))
+        state = self.network.state_dict()
+        return digest(*_arrays({key: state[key] for key in state if not key.endswith(MIX_UP_BUFFERS)}))
 
     def save(self, directory: Path) -> None:
         weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.network.state_dict().items()}
@@ -164,10 +164,8 @@ class Classifier:
             raise UserError(f"{directory / DESCRIPTION_FILE} is damaged ({fault}). Copy it again.") from error
         try:
             weights = safetensors.torch.load_file(directory / WEIGHTS_FILE)
-            if saved["format_version"] < 3:
-                weights |= without_mix_ups(network)
-            network.load_state_dict({key: weights[key] for key in network.state_dict()})
-        except (safetensors.SafetensorError, KeyError, RuntimeError) as error:
+            network.load_state_dict({key: weights[key] for key in network.state_dict() if key in weights})
+        except (safetensors.SafetensorError, RuntimeError) as error:
             raise UserError(f"{directory / WEIGHTS_FILE} is damaged ({one_line(error)}). Copy it again.") from error
         if saved["format_version"] == 1:  # Only the bias told, and a frozen fit may have scaled that down.
             classifier.garbage_is_empty = head.garbage and network.linear.bias[-1].item() < NEVER / 3

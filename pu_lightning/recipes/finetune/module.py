@@ -15,7 +15,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from pu_lightning import ranks
 from pu_lightning.errors import UserError, require
-from pu_lightning.heads import UNLABELED, HeadFactory, ModifiedSoftmax, head_from_dict, without_mix_ups
+from pu_lightning.heads import UNLABELED, HeadFactory, ModifiedSoftmax, head_from_dict
 from pu_lightning.model.backbones import backbone_config, create_backbone, family_of, with_own_weights
 from pu_lightning.model.network import Network
 from pu_lightning.recipes.defaults import WEIGHT_DECAY, Auto, choose_lr
@@ -85,7 +85,7 @@ class PUModule(LightningModule):
         self.classes, self.pretrained, self.make_optimizer = classes, pretrained, optimizer
         self.timm_name, self.backbone_args = backbone if isinstance(backbone, str) else None, backbone_args or {}
         self.consistency, self.guard = consistency, guard
-        self.has_mix_ups = False  # Whether the head came with them. If not, it learns them from the held-out labels.
+        self.keeps_mix_ups = False  # Those that the head came with. If not, it learns them from the held-out labels.
 
         self.student = Network(
             create_backbone(backbone, self.backbone_args, pretrained) if isinstance(backbone, str) else backbone,
@@ -244,7 +244,7 @@ class PUModule(LightningModule):
         self.best.consider(self.average, loss, step, always=not self.guard)
         if self.guard and self.student.head.models_labeling and self.best.is_overdue(step, self._planned_steps(step)):
             self._let_the_best_teach(step)
-        elif labeled and not self.has_mix_ups and step >= self._planned_steps(step) / 5:  # Sooner, it errs anywhere.
+        elif labeled and not self.keeps_mix_ups and step >= self._planned_steps(step) / 5:  # Sooner, it errs anywhere.
             for network in (self.student, self.average):
                 network.head.learn_mix_ups(*labeled)
 
@@ -260,8 +260,6 @@ class PUModule(LightningModule):
             checkpoint["state_dict"] = upgrade_format_1(checkpoint["state_dict"])
         else:
             self.num_labeled, self.num_unlabeled = checkpoint["outcomes"]
-        if checkpoint["format_version"] < 3:
-            checkpoint["state_dict"] = without_mix_ups(self) | checkpoint["state_dict"]
 
     def diverged(self) -> UserError:
         return UserError(

@@ -40,7 +40,7 @@ class Start(Callback):
             for copy in (module.average, module.best.network):
                 copy.load_state_dict(module.student.state_dict())
         module.consistency = self.plan.consistency_weight(self.is_closed)
-        module.has_mix_ups = bool(self.plan.pretrained or self.plan.teacher)
+        module.keeps_mix_ups = bool(self.plan.pretrained or self.plan.teacher)
 
     def on_save_checkpoint(self, _trainer: Trainer, _module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(is_closed=self.is_closed, teacher_run=self.teacher_fingerprint, frozen_loss=self.frozen_loss)
