@@ -87,7 +87,7 @@ def with_image_size(name: str, arguments: dict[str, Any], image_size: int) -> di
 def family_of(backbone: nn.Module) -> Family:
     """By its layers, so that it also holds for a backbone of the user's own."""
     layers = list(backbone.modules())
-    if any("Attention" in type(layer).__name__ or hasattr(layer, "qkv") for layer in layers):
+    if any("Attention" in type(layer).__name__ or hasattr(layer, "qkv") or hasattr(layer, "kv") for layer in layers):
         return "transformer"
     return "batch_norm" if any(isinstance(layer, nn.BatchNorm2d) for layer in layers) else "other"
 
