@@ -19,6 +19,7 @@ FOLDS = 5  # Each member sees four fifths of the labels. More folds cost time, a
 _MAX_REFERENCE_POINTS = 10_000  # Neighbours are sought among so many, which keeps the search linear in the rows.
 _LABELS_FOR_A_FREE_HEAD = 50
 _PILE_FOR_FULL_WEIGHT = 16  # Unlabeled rows per label. In a smaller pile, a guess would weigh as much as a label.
+_MEMORISED_ROWS = 600  # In so few, though, only the guesses keep a member from learning which rows are labeled.
 _LR, _LR_UNITS = 0.01, 96  # A member with more hidden units than this learns more slowly, as their steps add up.
 
 
@@ -71,8 +72,8 @@ class Ensemble(nn.Module):
         num_labeled = int((labels != UNLABELED).sum())
         perturb, optimizer = _Perturbation(points), self._optimizer(num_labeled, bool(pseudo_labels))
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        pile_weight = consistency * min((len(labels) / num_labeled - 1) / _PILE_FOR_FULL_WEIGHT, 1)
-        trust = pile_weight * points.new_tensor([each.pseudo_labels for each in REGULARISERS])[:, None, None]
+        pile_weight = max((len(labels) / num_labeled - 1) / _PILE_FOR_FULL_WEIGHT, _MEMORISED_ROWS / len(labels))
+        trust = consistency * min(pile_weight, 1) * points.new_tensor([each.pseudo_labels for each in REGULARISERS])[:, None, None]
         taught = slice(sum(not each.pseudo_labels for each in REGULARISERS), None)  # They come last.
         for step in range(steps):
             drawn = zip(*(sampler.at(step) for sampler in samplers), strict=True)
