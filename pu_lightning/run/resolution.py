@@ -25,7 +25,7 @@ from pu_lightning.run import refusals
 from pu_lightning.run.facts import Facts, Hardware, Trial
 from pu_lightning.run.settings import Settings, TrainerSettings
 
-ENOUGH_LABELS_TO_TUNE, ENOUGH_LABELS_FROM_SCRATCH = 1000, 500
+ENOUGH_LABELS_TO_TUNE = 1000
 _NEARLY, _FAINT = 0.75, 0.1  # A share of a gain in the trial, and a gain that may be luck.
 SMALLEST_FOR_WEIGHTS = 24  # In smaller images, a pretrained backbone finds little that it knows.
 
@@ -145,16 +145,14 @@ def _usual_backbone(pretrained: bool | Auto, frozen: Frozen | Auto, facts: Facts
     wants_its_own = pretrained is False or facts.teacher
     if facts.images.size > SMALL_IMAGE or wants_weights:
         return LIGHT_BACKBONE if wants_its_own else DEFAULT_BACKBONE
-    # To train on small images, a CPU would need fifty times as long for the default backbone.
-    is_too_slow = frozen is False and not on_gpu
-    return (
-        SMALL_CONVNET if wants_its_own or is_too_slow or facts.images.size < SMALLEST_FOR_WEIGHTS else DEFAULT_BACKBONE
-    )
+    is_too_slow = frozen is False and not on_gpu  # A CPU would need hours for the steps that suit a small network.
+    is_too_small = facts.images.size < SMALLEST_FOR_WEIGHTS
+    return SMALL_CONVNET if wants_its_own or is_too_slow or is_too_small else DEFAULT_BACKBONE
 
 
 def _preferred_by(trial: Trial, facts: Facts) -> str | None:
     """Where raw pixels nearly match pretrained features, a network that learns its own will beat both."""
-    can_learn = facts.images.size <= SMALL_IMAGE and facts.num_labeled >= ENOUGH_LABELS_FROM_SCRATCH
+    can_learn = facts.images.size <= SMALL_IMAGE and facts.num_labeled >= ENOUGH_LABELS_TO_TUNE
     if can_learn and trial.pixels > _NEARLY * trial.pretrained:
         return SMALL_CONVNET
     return PIXELS if _NEARLY * trial.pixels > max(trial.pretrained, _FAINT) else None
