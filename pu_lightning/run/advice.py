@@ -14,7 +14,7 @@ from pu_lightning.run.settings import Settings
 
 _ENOUGH_LABELS, _ENOUGH_PER_CLASS = 500, 50
 _ROOM_TO_GAIN = 0.05  # The share of the held-out labels that the frozen fit misses, beyond those that look wrong.
-_COST_OF_A_STEP = {"32-true": 3.5, "bf16-mixed": 2.0}  # Against embedding the same images.
+_COST_OF_A_STEP = {"32-true": 3.5, "bf16-mixed": 1.4}  # Against embedding the same images.
 
 
 def advise_on_fine_tuning(

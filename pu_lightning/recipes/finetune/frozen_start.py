@@ -10,7 +10,7 @@ from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.finetune.datamodule import PUDataModule
 from pu_lightning.recipes.frozen.crossfit import QUICK_ROWS, CrossFit, Training
 from pu_lightning.recipes.frozen.fit import frozen_counterpart
-from pu_lightning.recipes.frozen.judges import embed_rows
+from pu_lightning.recipes.frozen.judges import could_see_garbage, embed_rows
 from pu_lightning.recipes.frozen.neighbours import ridged
 from pu_lightning.recipes.plan import Plan
 
@@ -32,12 +32,14 @@ def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> Fr
     fitted = features[np.searchsorted(rows, cross_fit.sample.rows)]
     cross_fit.fit(fitted, Training.of(frozen_counterpart(plan, data.split), data.split))
 
-    head, outcomes = cross_fit.blend.head, torch.from_numpy(labels[held_out.rows]).to(features.device)
-    losses = head(cross_fit.logits(features[np.searchsorted(rows, held_out.rows)]), outcomes)
+    outcomes = torch.from_numpy(labels[held_out.rows]).to(features.device)
+    losses = cross_fit.blend.head(cross_fit.logits(features[np.searchsorted(rows, held_out.rows)]), outcomes)
     loss = np.average(losses.cpu().numpy(), weights=held_out.weights[labels[held_out.rows]]).item()
+    if cross_fit.is_closed and not could_see_garbage(cross_fit, fitted):  # Better features may yet find some.
+        cross_fit.blend = cross_fit.open_blend
     some = fitted[:: len(fitted) // QUICK_ROWS + 1]
     linear = _nearest_linear_layer(some, cross_fit.logits(some))
-    return FrozenStart(head.cpu().state_dict(), linear, cross_fit.is_closed, loss)
+    return FrozenStart(cross_fit.blend.head.cpu().state_dict(), linear, cross_fit.is_closed, loss)
 
 
 def _nearest_linear_layer(features: Tensor, logits: Tensor) -> dict[str, Tensor]:

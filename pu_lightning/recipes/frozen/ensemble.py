@@ -73,7 +73,11 @@ class Ensemble(nn.Module):
         perturb, optimizer = _Perturbation(points), self._optimizer(num_labeled, bool(pseudo_labels))
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         pile_weight = max((len(labels) / num_labeled - 1) / _PILE_FOR_FULL_WEIGHT, _MEMORISED_ROWS / len(labels))
-        trust = consistency * min(pile_weight, 1) * points.new_tensor([each.pseudo_labels for each in REGULARISERS])[:, None, None]
+        trust = (
+            consistency
+            * min(pile_weight, 1)
+            * points.new_tensor([each.pseudo_labels for each in REGULARISERS])[:, None, None]
+        )
         taught = slice(sum(not each.pseudo_labels for each in REGULARISERS), None)  # They come last.
         for step in range(steps):
             drawn = zip(*(sampler.at(step) for sampler in samplers), strict=True)

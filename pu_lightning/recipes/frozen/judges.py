@@ -55,17 +55,19 @@ def looks_closed(embedder: Classifier, loader: Loader, plan: Plan) -> bool:
 
     Training cannot tell: once a network starts to memorise its labels, it calls the rest of their class garbage.
     """
-    labels, num_labels = loader.split.labels, embedder.head.num_labels
-    cross_fit = CrossFit(embedder.head, loader.rows, labels, plan.seed, limits=(QUICK_ROWS, QUICK_ROWS))
-    rows = cross_fit.sample.rows
-    features = embed_rows(embedder, loader, rows)
+    cross_fit = CrossFit(embedder.head, loader.rows, loader.split.labels, plan.seed, limits=(QUICK_ROWS, QUICK_ROWS))
+    features = embed_rows(embedder, loader, cross_fit.sample.rows)
     training = Training(QUICK_STEPS, may_be_closed=True, consistency=1, show_progress=plan.enable_progress_bar)
     cross_fit.fit(features, training)
-    # Features that do not tell the known classes apart would not show garbage either.
+    return cross_fit.is_closed and could_see_garbage(cross_fit, features)
+
+
+def could_see_garbage(cross_fit: CrossFit, features: Tensor) -> bool:
+    """Features that do not tell the known classes apart would not show garbage either."""
+    labels, rows, num_labels = cross_fit.labels, cross_fit.sample.rows, cross_fit.head.num_labels
     places = np.flatnonzero(labels[rows] != UNLABELED)[:: num_labels // 100 + 1]
     guesses = cross_fit.held_out_logits(features[places], rows[places]).argmax(dim=1).cpu().numpy()
-    is_able = (guesses != labels[rows[places]]).mean() < _MAX_ERROR_OF_CHANCE * (1 - 1 / num_labels)
-    return bool(cross_fit.is_closed and is_able)
+    return bool((guesses != labels[rows[places]]).mean() < _MAX_ERROR_OF_CHANCE * (1 - 1 / num_labels))
 
 
 def _fit_judge(embedder: Classifier, loader: Loader, plan: Plan) -> tuple[CrossFit, Tensor]:
