@@ -10,11 +10,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pu_lightning.mix_ups import find_mix_ups
+from pu_lightning.mix_ups import find_labels_on_garbage, find_mix_ups
 
 UNLABELED = -1
 OTHER = "(other)"  # The garbage class's name in every output.
@@ -87,6 +88,9 @@ class Head(nn.Module):
     def learn_mix_ups(self, clearest: Tensor, labels: Tensor) -> None:
         """Takes labeled rows that the network has not seen. Only for a head that `learns_mix_ups`."""
         raise NotImplementedError
+
+    def learn_labels_on_garbage(self, margins: Tensor, labels: Tensor, weights: np.ndarray) -> None:
+        """Takes the log odds of garbage for a `Sample` of rows that the network has not seen."""
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """-log p(s | x)"""
@@ -247,6 +251,12 @@ class ModifiedSoftmax(Head):
         found = find_mix_ups(guesses.astype(int), margins, labels.cpu().numpy(), self.look_alikes.shape)
         self.look_alikes.copy_(torch.from_numpy(found.classes))  # In place: a compiled step keeps its addresses.
         self.mix_up_odds.copy_(torch.from_numpy(found.odds))
+
+    def learn_labels_on_garbage(self, margins: Tensor, labels: Tensor, weights: np.ndarray) -> None:
+        """If there are any, g stays there. Its gradient would undo this before the network had caught up."""
+        odds = find_labels_on_garbage(margins.cpu().numpy(), labels.cpu().numpy(), weights)
+        if odds is not None and self.floor:
+            self.slow_log_g.requires_grad_(False).copy_(torch.from_numpy(odds).log() / _GARBAGE_FLOOR_RATE)
 
     @property
     def has_mix_ups(self) -> bool:

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
-from pu_lightning.mix_ups import find_mix_ups
+from pu_lightning.mix_ups import find_labels_on_garbage, find_mix_ups
 
 
 def judged(num_labels, rows, separation, relabel, seed):
@@ -40,6 +40,35 @@ def test_finds_who_is_taken_for_whom(num_labels, seed):
 )
 def test_invents_none(rows, separation, relabel, seed):
     assert not find_mix_ups(*judged(8, rows, separation, relabel, seed), shape=(8, 7)).odds.any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_labels_near_a_coin_toss_do_not_resize_their_classes(seed):
+    def swap_many(truth, rng):
+        return np.where(rng.random(len(truth)) < 0.4, 1 - truth, truth)
+
+    guesses, margins, labels = judged(2, 1500, 1.5, swap_many, seed)
+    odds = find_mix_ups(guesses, margins, labels, shape=(2, 1)).odds[:, 0]
+    table = np.array([[1, odds[1]], [odds[0], 1]]) / (1 + odds[::-1, None])
+    assert np.linalg.solve(table.T, np.bincount(labels)) == pytest.approx([750, 750], rel=0.1)
+    assert 0.5 < odds.min() <= odds.max() <= 0.7 + 1e-6
+
+
+def pile_with_garbage(rate_on_garbage, seed):
+    """The margins of a classifier that errs, and two labels, which a fifth of the known images have."""
+    rng = np.random.default_rng(seed)
+    is_garbage = rng.random(20_000) < 0.5
+    is_labeled = rng.random(20_000) < np.where(is_garbage, rate_on_garbage, 0.2)
+    return rng.normal(np.where(is_garbage, 1.5, -1.5)), np.where(is_labeled, rng.random(20_000) < 0.25, UNLABELED)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_finds_labels_on_garbage_only_where_they_are(seed):
+    assert find_labels_on_garbage(*pile_with_garbage(0, seed), np.ones(3)) is None
+    margins, labels = pile_with_garbage(0.08, seed)
+    kept = (labels != UNLABELED) | (np.arange(len(labels)) % 4 == 0)
+    odds = find_labels_on_garbage(margins[kept], labels[kept], np.array([1, 1, 4]))
+    assert odds == pytest.approx(np.array([0.06, 0.02]) / 0.92, rel=0.25)
 
 
 def test_the_head_stays_small_with_21000_classes():

@@ -70,6 +70,7 @@ class Trained:
     evidence: Evidence
     steps: int
     images_per_second: float
+    is_frozen: bool  # If so, the backbone is as it came, and its stored features hold.
 
 
 class Log(Protocol):

@@ -81,9 +81,7 @@ def fit(config: Config) -> dict[str, Any]:
         if is_first_rank():
             trained.classifier.learned_nothing = learned_nothing(trained.evidence)
             trained.classifier.save(run.model)
-        scores = _score(
-            trained.classifier, truth, cache, reuse_features=bool(plan.frozen or trained.classifier.network.neck)
-        )
+        scores = _score(trained.classifier, truth, cache, reuse_features=trained.is_frozen)
         summary = {}
         if is_first_rank():
             summary = summarise(trained.evidence, scores, truth.training_classes, cache.warnings)

@@ -59,7 +59,7 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
     max_steps = _choose_steps(trainer, _usual_steps(facts, batch_size, pretrained, frozen, on_gpu), steps_per_epoch)
     # Small images are bound by kernel launches, and a short run cannot earn the time back.
     compiling_pays = on_gpu and not frozen and preprocessing.image_size >= 128 and max_steps * batch_size >= 1e6
-    family = family_by_name(backbone, arguments) if pretrained and not frozen else None
+    family = family_by_name(backbone, arguments) if pretrained and not frozen and model.lr == "auto" else None
     all_devices = hardware.gpus if on_gpu and not frozen else 1
     return Plan(
         seed=settings.seed,

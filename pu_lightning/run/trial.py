@@ -1,17 +1,17 @@
 """A short trial of whether what a pretrained backbone knows is of any use for these images."""
 
+from dataclasses import replace
+
 import numpy as np
-import torch
 
 from pu_lightning.data.cache import Cache
 from pu_lightning.data.sampling import subsample
 from pu_lightning.data.splits import Split, count_outcomes
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
 from pu_lightning.model.backbones import PIXELS
-from pu_lightning.model.classifier import Classifier, best_device
-from pu_lightning.model.preprocessing import Preprocessing
 from pu_lightning.recipes.defaults import PIXELS_SIZE, choose_preprocessing
 from pu_lightning.recipes.frozen.crossfit import CrossFit, Training
+from pu_lightning.recipes.frozen.fit import FrozenFit
 from pu_lightning.recipes.frozen.judges import embed_rows
 from pu_lightning.recipes.plan import Plan
 from pu_lightning.run.facts import Facts, Trial
@@ -26,14 +26,14 @@ def try_against_pixels(plan: Plan, facts: Facts, train: Split, cache: Cache) -> 
     num_labeled = min(facts.num_labeled, max(size // 2, size - facts.num_unlabeled))
     limits = (num_labeled, size - num_labeled)
     rows, weights = subsample(np.arange(facts.num_images), train.labels, len(facts.classes), limits, plan.seed)
-    sample, device = train.take(rows), best_device() if plan.on_gpu else torch.device("cpu")
+    sample = train.take(rows)
+    plan = replace(plan, head=ModifiedSoftmax, garbage=bool(facts.num_unlabeled))
 
-    def gain(backbone: str, preprocessing: Preprocessing) -> float:
+    def gain(candidate: Plan) -> float:
         """In held-out log-likelihood per label, over a guess that ignores the image."""
-        head = ModifiedSoftmax(len(facts.classes), garbage=bool(facts.num_unlabeled))
-        head.start_from(torch.tensor(train.label_counts), facts.num_unlabeled)
-        embedder = Classifier.create(head, facts.classes, preprocessing, backbone, {}, backbone != PIXELS).to(device)
-        loader = cache.open_sample(sample, preprocessing, device, embedder)
+        recipe = FrozenFit(candidate, train, cache)
+        embedder, head = recipe.classifier.to(recipe.device), recipe.classifier.head
+        loader = cache.open_sample(sample, candidate.preprocessing, recipe.device, embedder)
         labels = sample.labels[loader.rows]
         if (labels != UNLABELED).sum() < 2:  # The run itself says which images cannot be read.
             return 0
@@ -45,4 +45,4 @@ def try_against_pixels(plan: Plan, facts: Facts, train: Split, cache: Cache) -> 
         return float(blind_loss - cross_fit.held_out_loss) / facts.num_labeled
 
     pixels = choose_preprocessing(PIXELS, {}, False, PIXELS_SIZE, facts.images)
-    return Trial(len(rows), gain(plan.backbone, plan.preprocessing), gain(PIXELS, pixels))
+    return Trial(len(rows), gain(plan), gain(replace(plan, backbone=PIXELS, pretrained=False, preprocessing=pixels)))

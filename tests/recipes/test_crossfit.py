@@ -35,8 +35,9 @@ def test_a_sample_of_a_large_pile_gives_the_same_label_frequencies():
     assert cross_fit.blend.head.label_frequency().tolist() == pytest.approx([200 / 3000, 200 / 1000], rel=0.25)
 
 
-def test_learns_that_many_labels_sit_on_garbage():
-    """A linear model, which cannot pass the floor off as doubt about the class."""
+@pytest.mark.parametrize("linear", [True, False])
+def test_learns_that_many_labels_sit_on_garbage(linear):
+    """A network that is not linear could as well pass the floor off as doubt about the class."""
     torch.manual_seed(0)
     truth = np.repeat([0, 1], 2000)
     features = torch.randn(4000, 4) + 2 * torch.tensor(truth)[:, None]
@@ -45,7 +46,7 @@ def test_learns_that_many_labels_sit_on_garbage():
     head = ModifiedSoftmax(1, True)
     head.start_from(torch.tensor([1000]), 3000)
     cross_fit = CrossFit(head, np.arange(4000), labels, seed=0)
-    cross_fit.fit(features, Training(300, linear=True))
+    cross_fit.fit(features, Training(300, consistency=not linear, linear=linear))
     floor = cross_fit.blend.head.outcome_probabilities(torch.tensor([[-30.0, 0.0]]))[0, 0]
     assert floor.item() == pytest.approx(300 / 2000, abs=0.03)
 

@@ -66,3 +66,14 @@ def test_both_recipes_learn_a_mix_up(tmp_path, frozen):
     head = Classifier.load(tmp_path).head
     assert head.look_alikes[:, 0].tolist() == [1, 0, 3, 2]
     assert head.wrong_label_rate().mean().item() == pytest.approx(0.3, abs=0.1)
+
+
+def test_features_too_weak_to_show_garbage_do_not_rule_it_out(tmp_path, pretrained):
+    shuffled = json.dumps({"label_frequency": 0.3, "wrong_labels": 0.9})
+    recipe, log = recipe_of(
+        tmp_path, "--data.simulate", shuffled, source="digits", model=[*pretrained, "--model.lr", "1e-9"], steps=1
+    )
+    recipe.train(log)
+    assert recipe.plan.may_be_closed
+    assert not recipe.start.is_closed
+    assert recipe.module.student.linear.bias[-1] > -10

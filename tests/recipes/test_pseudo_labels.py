@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from pu_lightning.heads import UNLABELED
+from pu_lightning.recipes.frozen.borders import claim_clusters, disown_bare_parts
 from pu_lightning.recipes.frozen.neighbours import Graph
 from pu_lightning.recipes.frozen.pseudo_labels import Mixture
 
@@ -39,6 +40,33 @@ def test_clusters_without_labels_are_garbage(seed):
     (guesses,) = Mixture(points, 30).guess(labels, [True])
     torch.testing.assert_close(guesses.sum(dim=1), torch.ones(len(points)))
     assert (guesses.argmax(dim=1) == truth).float().mean() > 0.88  # With no garbage found, 0.75 is the most.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_twin_without_labels_is_garbage_and_one_with_labels_is_not(seed):
+    """The twins differ less than the images within each do, as with the same faces at two zooms."""
+    torch.manual_seed(seed)
+    points, is_twin = 2 * torch.randn(600, 16), torch.arange(600) >= 300
+    points[:, 0] = 0.4 * torch.randn(600) + 3 * is_twin
+    guesses, given = torch.tensor([1.0, 0]).repeat(600, 1), torch.zeros(600, 1)
+    given[:48] = 1
+    assert (disown_bare_parts(points, guesses, given).argmax(dim=1) == is_twin).float().mean() > 0.95
+    assert disown_bare_parts(points, guesses, given.roll(276, dims=0))[:, 1].mean() < 0.02
+
+
+def test_labels_at_random_seldom_lose_a_part_of_their_class():
+    torch.manual_seed(0)
+    guesses, given = torch.tensor([1.0, 0]).repeat(200, 1), (torch.arange(200) < 15).float()[:, None]
+    lost = [disown_bare_parts(torch.randn(200, 32), guesses, given)[:, 1].mean() for _ in range(200)]
+    assert (torch.stack(lost) > 0.25).float().mean() < 0.05
+
+
+def test_a_cluster_with_its_share_of_the_labels_joins_their_class():
+    points, truth, _ = blobs([200, 200, 200], 0, seed=0)
+    given = ((truth < 2) & (torch.arange(600) % 10 == 0)).float()[:, None]
+    guesses = claim_clusters(Graph(points), torch.eye(3)[truth.masked_fill(given[:, 0] > 0, 0)], given)
+    assert guesses[truth == 1, 0].min() > 0.85
+    assert guesses[truth == 2, 0].max() < 0.05
 
 
 @pytest.mark.parametrize("points", [torch.zeros(30, 4), torch.eye(3), torch.ones(50, 1)], ids=["same", "three", "flat"])

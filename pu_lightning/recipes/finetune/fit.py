@@ -99,7 +99,7 @@ class FineTuning:
         classifier = replace(self.student, network=module.result, garbage_is_empty=garbage_is_empty)
         least_memorised = replace(classifier, network=module.best.network) if module.best.step else classifier
         evidence = self._evidence(classifier, least_memorised)
-        return Trained(classifier, evidence, steps, speed)
+        return Trained(classifier, evidence, steps, speed, is_frozen=False)
 
     def _fall_back(self) -> Trained:
         split, cache = self.data.split, self.data.cache

@@ -36,7 +36,7 @@ def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> Fr
     losses = cross_fit.blend.head(cross_fit.logits(features[np.searchsorted(rows, held_out.rows)]), outcomes)
     loss = np.average(losses.cpu().numpy(), weights=held_out.weights[labels[held_out.rows]]).item()
     if cross_fit.is_closed and not could_see_garbage(cross_fit, fitted):  # Better features may yet find some.
-        cross_fit.blend = cross_fit.open_blend
+        cross_fit.allow_garbage()
     some = fitted[:: len(fitted) // QUICK_ROWS + 1]
     linear = _nearest_linear_layer(some, cross_fit.logits(some))
     return FrozenStart(cross_fit.blend.head.cpu().state_dict(), linear, cross_fit.is_closed, loss)

@@ -23,6 +23,7 @@ from pu_lightning.recipes.evidence import head_curves
 from pu_lightning.recipes.finetune import optimization
 from pu_lightning.recipes.finetune.batches import Batch, as_batch
 from pu_lightning.recipes.finetune.best import MIN_PATIENCE, BestSoFar, upgrade_format_1
+from pu_lightning.recipes.finetune.calibration import calibrate
 from pu_lightning.recipes.finetune.compilation import CompiledLoss
 from pu_lightning.recipes.finetune.held_out import HeldOutScores
 from pu_lightning.recipes.finetune.running_means import RunningMeans
@@ -227,7 +228,7 @@ class PUModule(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         loss, label_accuracy, pile_share = self.held_out.take()
-        labeled = self.held_out.take_labeled()
+        labeled, sampled = self.held_out.take_rows("labeled"), self.held_out.take_rows("sampled")
         self.log("held_out/loss", loss, prog_bar=True, sync_dist=True)
         curves = head_curves(self._scored.head, self.classes)
         self.log_dict({"held_out/label_accuracy": label_accuracy, **curves}, sync_dist=True)
@@ -242,6 +243,8 @@ class PUModule(LightningModule):
         )
         step = self.global_step
         self.best.consider(self.average, loss, step, always=not self.guard)
+        if sampled and self.best.step == step and self._may_collapse:
+            calibrate(self.best.network, *sampled)
         if self.guard and self.student.head.models_labeling and self.best.is_overdue(step, self._planned_steps(step)):
             self._let_the_best_teach(step)
         elif labeled and not self.keeps_mix_ups and step >= self._planned_steps(step) / 5:  # Sooner, it errs anywhere.

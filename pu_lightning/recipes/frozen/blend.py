@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pu_lightning.heads import Head
+from pu_lightning.heads import UNLABELED, Head
 
 # Every parameter has a Gaussian prior of variance 1 around its start, but for these.
 _GARBAGE_BIAS_VARIANCE = 4  # No label shows how much garbage there is, so the members' guess at it is the roughest.
@@ -40,13 +40,19 @@ class Blend(nn.Module):
         """Takes logits whose first dimensions are the views and the regularisers."""
         return torch.tensordot(self.log_weights.exp(), logits[self.view], dims=1) + self.offsets()
 
-    def fit(self, logits: Tensor, labels: Tensor, weights: Tensor) -> float:
-        """Returns the summed loss of the rows."""
+    def fit(self, logits: Tensor, labels: Tensor, weights: Tensor, certain: Tensor | None = None) -> float:
+        """Returns the summed loss of the outcomes. `certain` has the class of any row that is beyond doubt."""
         starts = {name: parameter.detach().clone() for name, parameter in self.named_parameters()}
         optimizer = torch.optim.LBFGS(self.parameters(), max_iter=40, line_search_fn="strong_wolfe")
 
-        def summed_loss() -> Tensor:
-            return (self.head(self(logits), labels) * weights).sum(dtype=torch.float64)
+        def summed_loss(certain: Tensor | None = None) -> Tensor:
+            blended = self(logits)
+            losses = self.head(blended, labels)
+            if certain is not None:
+                losses = losses + nn.functional.cross_entropy(
+                    blended, certain, ignore_index=UNLABELED, reduction="none"
+                )
+            return (losses * weights).sum(dtype=torch.float64)
 
         def objective() -> Tensor:
             optimizer.zero_grad()
@@ -57,7 +63,7 @@ class Blend(nn.Module):
             for name, _ in self.head.named_parameters():
                 moved[f"head.{name}"] = moved[f"head.{name}"] * self.head.parameter_scale(name) ** 2 / _HEAD_VARIANCE
             sharpened = self.log_weights.logsumexp(dim=0).square() * _SCALE_PRECISION
-            prior, loss = (sum(moved.values()) + sharpened).double() / 2, summed_loss()
+            prior, loss = (sum(moved.values()) + sharpened).double() / 2, summed_loss(certain)
             # The line search tries points at which `exp` overflows. It backs off from a large value, but not from NaN.
             total = prior + (loss if loss < _OVERFLOW else _OVERFLOW)
             total.backward()

@@ -28,6 +28,7 @@ MAX_ROWS = 60_000  # Of labeled rows, and again of unlabeled ones. Their feature
 QUICK_ROWS, QUICK_STEPS = 10_000, 200  # For a cross-fit that only advises, and must take seconds.
 _GRAPH_ROWS, _MAX_GRAPH_CLASSES = 20_000, 1000  # With more classes, so many rows would show the shape of none.
 _TRUST = 40  # How much more say the members with pseudo-labels start with, at one label a class.
+_RANKED_PILE = 3000  # Enough to tell clear garbage from doubtful.
 _STEPS_PER_REPORT = 25
 
 Report = Callable[[dict[str, float], int], None]  # Logs metrics at a step.
@@ -88,6 +89,7 @@ class CrossFit:
         for step, loss in enumerate(shown, start=1):
             if step in (training.steps // 2, training.steps):  # The second half then learns past the mix-ups.
                 self._learn_mix_ups(points, outcomes)
+                self._learn_labels_on_garbage(points, outcomes)
             if step % _STEPS_PER_REPORT == 0 or step == training.steps:
                 report({"train/loss": loss.item()}, step)
         self.ensemble.requires_grad_(False)
@@ -99,8 +101,7 @@ class CrossFit:
         num_labeled = min((labels != UNLABELED).sum(), _GRAPH_ROWS // 2)
         if num_labels > _MAX_GRAPH_CLASSES or not (labels == UNLABELED).any():
             return []
-        limits = (num_labeled, _GRAPH_ROWS - num_labeled)
-        places = subsample(np.arange(len(labels)), labels, num_labels, limits, self.seed).rows
+        places = self._subsample((num_labeled, _GRAPH_ROWS - num_labeled)).rows
         folds = torch.from_numpy(self.folds[self.sample.rows[places]]).to(points.device)
         mixture, views = Mixture(points[places], num_labels), [self.head.garbage, False][: len(self.ensemble.heads)]
         guessed = [PseudoLabels(FOLDS, len(points), num_labels + garbage, points.device) for garbage in views]
@@ -127,12 +128,26 @@ class CrossFit:
         for head, clearest in zip(heads, torch.cat(chunks, dim=1), strict=True):
             head.learn_mix_ups(clearest, outcomes[places])
 
+    def _learn_labels_on_garbage(self, points: Tensor, outcomes: Tensor) -> None:
+        if not (self.head.garbage and self.head.has_floor):
+            return
+        places, weights = self._subsample((QUICK_ROWS, _RANKED_PILE))
+        logits = (of_all[0].mean(dim=0) for of_all in self._unseen_logits(points, places))
+        margins = torch.cat([each[:, -1] - each[:, :-1].logsumexp(dim=1) for each in logits])
+        self.ensemble.heads[0].learn_labels_on_garbage(margins, outcomes[places], weights)
+
+    def _subsample(self, limits: tuple[int, int]) -> Sample:
+        """Of places in `sample.rows`, weighted to stand for all rows."""
+        labels = self.labels[self.sample.rows]
+        places, weights = subsample(np.arange(len(labels)), labels, self.head.num_labels, limits, self.seed)
+        return Sample(places, weights * self.sample.weights)
+
     def _blend(self, points: Tensor, labels: np.ndarray, has_pseudo_labels: bool) -> None:
         """Fits a blend for each view. Garbage has to be clearly better than none."""
         limit, device = _MAX_BLENDED_LOGITS // self.head.num_classes, points.device
-        places, weights = subsample(np.arange(len(labels)), labels, self.head.num_labels, (limit, limit), self.seed)
+        places, weights = self._subsample((limit, limit))
         logits = torch.cat(list(self._unseen_logits(points, places)), dim=2)
-        row_weights = torch.tensor((weights * self.sample.weights)[labels[places]], dtype=torch.float32, device=device)
+        row_weights = torch.tensor(weights[labels[places]], dtype=torch.float32, device=device)
         # A handful of labels cannot move these far, and that is when pseudo-labels help most.
         trust = has_pseudo_labels * _TRUST * self.head.num_labels / int((labels != UNLABELED).sum())
         shares = [1 + trust * each.pseudo_labels**0.5 for each in REGULARISERS]
@@ -146,6 +161,10 @@ class CrossFit:
     @property
     def is_closed(self) -> bool:
         return self.blend is not self.open_blend
+
+    def allow_garbage(self) -> None:
+        """Sets aside a verdict that there is none."""
+        self.blend = self.open_blend
 
     def member_logits(self, features: Tensor) -> Tensor:
         return self.ensemble(self.projection(features))

@@ -17,7 +17,7 @@ from pu_lightning.recipes.frozen.pseudo_labels import PseudoLabels
 
 FOLDS = 5  # Each member sees four fifths of the labels. More folds cost time, and add little to that.
 _MAX_REFERENCE_POINTS = 10_000  # Neighbours are sought among so many, which keeps the search linear in the rows.
-_LABELS_FOR_A_FREE_HEAD = 50
+_ENOUGH_LABELS_A_CLASS = 50
 _PILE_FOR_FULL_WEIGHT = 16  # Unlabeled rows per label. In a smaller pile, a guess would weigh as much as a label.
 _MEMORISED_ROWS = 600  # In so few, though, only the guesses keep a member from learning which rows are labeled.
 _LR, _LR_UNITS = 0.01, 96  # A member with more hidden units than this learns more slowly, as their steps add up.
@@ -70,14 +70,13 @@ class Ensemble(nn.Module):
     ) -> Iterator[Tensor]:
         """Yields the loss of the outcomes. Takes a sampler for each fold, and any pseudo-labels for each view."""
         num_labeled = int((labels != UNLABELED).sum())
-        perturb, optimizer = _Perturbation(points), self._optimizer(num_labeled, bool(pseudo_labels))
+        scarcity = max(_ENOUGH_LABELS_A_CLASS * self.heads[0].num_labels / num_labeled, 1)
+        perturb, optimizer = _Perturbation(points), self._optimizer(scarcity, bool(pseudo_labels))
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        # The fewer the labels, the sooner a member learns them by heart, and the more the guesses must hold it back.
         pile_weight = max((len(labels) / num_labeled - 1) / _PILE_FOR_FULL_WEIGHT, _MEMORISED_ROWS / len(labels))
-        trust = (
-            consistency
-            * min(pile_weight, 1)
-            * points.new_tensor([each.pseudo_labels for each in REGULARISERS])[:, None, None]
-        )
+        trust = points.new_tensor([each.pseudo_labels for each in REGULARISERS])[:, None, None]
+        trust = trust * consistency * min(pile_weight, 1) * scarcity
         taught = slice(sum(not each.pseudo_labels for each in REGULARISERS), None)  # They come last.
         for step in range(steps):
             drawn = zip(*(sampler.at(step) for sampler in samplers), strict=True)
@@ -95,11 +94,11 @@ class Ensemble(nn.Module):
             schedule.step()
             yield outcome_loss.detach() / (len(self.heads) * len(REGULARISERS))
 
-    def _optimizer(self, num_labeled: int, has_pseudo_labels: bool) -> torch.optim.Optimizer:
+    def _optimizer(self, scarcity: float, has_pseudo_labels: bool) -> torch.optim.Optimizer:
         """With few labels a head learns slowly, or the class whose frequency falls first would swallow the pile."""
         groups: list[dict[str, Any]] = [{"params": self.parameters(recurse=False)}]
         for view, head in enumerate(self.heads):
-            pace = min(num_labeled / head.num_labels / _LABELS_FOR_A_FREE_HEAD, 1) ** 2
+            pace = scarcity**-2
             if has_pseudo_labels:  # They hold the pile in place. Garbage, whose size is unknown, needs the full pace.
                 pace = 1 if head.garbage and view == 0 else max(pace, 0.2)
             groups += [

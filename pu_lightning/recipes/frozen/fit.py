@@ -46,7 +46,7 @@ class FrozenFit:
         evidence = self._out_of_fold_evidence(loader)
         judge_labels(evidence, self.classifier, loader, self.plan, self.cross_fit)
         evidence.merge(self.device)
-        return Trained(self.classifier, evidence, self.plan.max_steps, speed)
+        return Trained(self.classifier, evidence, self.plan.max_steps, speed, is_frozen=True)
 
     def fit(self, log: Log) -> Loader:
         """Completes `classifier`, and returns the loader of the features."""

@@ -37,16 +37,16 @@ class Graph:
         self._ends = torch.cat([ends, own[:, None].expand_as(places).flatten()])[order]
         self._offsets = torch.searchsorted(starts, own)
         self._weights = cosines.clamp(min=0.01).pow(3).flatten().repeat(2)[order]
-        scale = self._sum_over_edges(torch.ones_like(points[:, :1]))[:, 0].rsqrt()
+        scale = self.sum_over_edges(torch.ones_like(points[:, :1]))[:, 0].rsqrt()
         self._weights = self._weights * scale[starts] * scale[self._ends]
 
     def spread(self, values: Tensor, reach: float, steps: int) -> Tensor:
         """Each step takes `reach` of a point's values from its neighbours, and the rest from what it began with."""
         spread = values
         for _ in range(steps):
-            spread = torch.lerp(values, self._sum_over_edges(spread), reach)
+            spread = torch.lerp(values, self.sum_over_edges(spread), reach)
         return spread
 
-    def _sum_over_edges(self, values: Tensor) -> Tensor:
+    def sum_over_edges(self, values: Tensor) -> Tensor:
         """A sparse matrix product."""
         return F.embedding_bag(self._ends, values, self._offsets, mode="sum", per_sample_weights=self._weights)

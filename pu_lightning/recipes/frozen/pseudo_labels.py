@@ -12,11 +12,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pu_lightning.heads import UNLABELED
+from pu_lightning.recipes.frozen.borders import claim_clusters, disown_bare_parts
 from pu_lightning.recipes.frozen.neighbours import Graph, ridged
 
 _ROUNDS = 5
 _SPARSE = 0.32  # Garbage is first sought where labels are this thin, compared with the middle of their class.
 _SIZE_VARIANCE = 0.3  # Of the log of a class's size as one label finds it. It falls with the number of labels.
+_STIFFNESS = 0.15  # The gap in log size that shifts a logit by 1. So only doubtful points change their class.
 _LABELS_TO_STAND_ALONE = 400
 _KEPT_CLASSES = 8
 
@@ -62,14 +64,7 @@ class Mixture:
         anchor = F.pad(1.5 * log_density + by_labels / 4, (0, clusters), value=1.5 * math.log(_SPARSE))
         for _ in range(_ROUNDS):
             shares = (self._refit(shares, F.pad(given, (0, clusters))) + anchor).softmax(dim=1)
-
-        # A cluster that draws labels is part of their class, as far as its labels are as dense as the class's.
-        own, others = shares[:, :known], shares[:, known:]
-        frequency = (given * own).sum(dim=0).clamp(min=1) / (own.sum(dim=0) + 1)
-        claimed = (others.T @ given) / frequency / (others.sum(dim=0)[:, None] + 1)
-        claimed = claimed / claimed.sum(dim=1, keepdim=True).clamp(min=1)
-        garbage = others @ (1 - claimed.sum(dim=1, keepdim=True)).clamp(min=0)
-        return torch.cat([own + others @ claimed, garbage], dim=1)
+        return disown_bare_parts(self.points, claim_clusters(self.graph, shares, given), given)
 
     def _refit(self, shares: Tensor, given: Tensor) -> Tensor:
         """One round: from each point's shares in the Gaussians to new logits of those shares."""
@@ -117,9 +112,11 @@ def _evened_out(logits: Tensor, label_counts: Tensor) -> Tensor:
     surprise = surprise - trend * (trend @ surprise / (trend @ trend + 0.02 * len(trend))).clamp(0, 1)
     pull = ((_SIZE_VARIANCE / label_counts.clamp(min=1)).mean() / surprise.var()).clamp(max=1) ** 2
     wanted = (log_sizes - pull * surprise).softmax(dim=0) * (len(logits) + len(log_sizes))
+    shift = torch.zeros_like(wanted)
     for _ in range(8 if pull > 0.05 else 0):
-        logits = logits + 2 * (wanted / (logits.softmax(dim=1).sum(dim=0) + 1)).log()
-    return logits
+        shortfall = (wanted / ((logits + shift).softmax(dim=1).sum(dim=0) + 1)).log()
+        shift = shift + 2 * (shortfall - _STIFFNESS * shift)
+    return logits + shift
 
 
 def _k_means(points: Tensor, weights: Tensor, count: int) -> Tensor:
