@@ -46,6 +46,7 @@ def save(figure: Figure, name: str) -> None:
 
 def print_table(results: pd.DataFrame, by: list[str], columns: list[str], digits: int = 1) -> None:
     def cell(values: pd.Series) -> str:
-        return f"{values.mean():.{digits}f} ± {values.std():.{digits}f}" if values.count() else ""
+        spread = f" ± {values.std():.{digits}f}" if values.count() > 1 else ""
+        return f"{values.mean():.{digits}f}{spread}" if values.count() else ""
 
     print(results.groupby(by, sort=False)[columns].agg(cell).to_string(), end="\n\n")

@@ -31,3 +31,17 @@ def test_an_edge_is_put_where_the_held_out_labels_thin_out(seed, shrunk_by):
     torch.manual_seed(seed)
     log_odds = 4 * torch.randn(20_000)
     assert count_after_calibrating(log_odds - shrunk_by, log_odds.sigmoid(), 0.1) == pytest.approx(1, abs=0.08)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weak_network_with_few_labels_is_not_made_sure(seed):
+    torch.manual_seed(seed)
+    logits = 0.8 * torch.randn(10_000, 7)
+    truth = torch.distributions.Categorical(logits=logits).sample()
+    labels = truth.masked_fill((truth == 6) | (torch.rand(len(truth)) > 0.02), UNLABELED)
+    network = Network(torch.nn.Identity(), ModifiedSoftmax(6, True, floor=False)).requires_grad_(False)
+    network.linear.load_state_dict({"weight": torch.eye(7), "bias": torch.zeros(7)})
+    network.head.log_b2.fill_(-torch.tensor(0.02).logit())
+    calibrate(network, logits, labels, torch.ones(len(labels)))
+    confidence, guesses = network(logits).softmax(dim=1).max(dim=1)
+    assert confidence.mean().item() == pytest.approx((guesses == truth).float().mean().item(), abs=0.08)

@@ -2,11 +2,12 @@
 
 import copy
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from pu_lightning.heads import UNLABELED, Head
+from pu_lightning.heads import Head
 
 # Every parameter has a Gaussian prior of variance 1 around its start, but for these.
 _GARBAGE_BIAS_VARIANCE = 4  # No label shows how much garbage there is, so the members' guess at it is the roughest.
@@ -16,6 +17,8 @@ _OVERFLOW = 1e12
 _SCALE_PRECISION = 10  # On the log of the summed weights. A few easy labels would sharpen the logits without end.
 # People err most on doubtful images. The table cannot say so, and the likelihood takes it for doubt about the class.
 _SHARPNESS_PAST_MIX_UPS = 1.15
+
+Penalty = Callable[[Tensor], Tensor | float]
 
 
 class Blend(nn.Module):
@@ -40,19 +43,13 @@ class Blend(nn.Module):
         """Takes logits whose first dimensions are the views and the regularisers."""
         return torch.tensordot(self.log_weights.exp(), logits[self.view], dims=1) + self.offsets()
 
-    def fit(self, logits: Tensor, labels: Tensor, weights: Tensor, certain: Tensor | None = None) -> float:
-        """Returns the summed loss of the outcomes. `certain` has the class of any row that is beyond doubt."""
+    def fit(self, logits: Tensor, labels: Tensor, weights: Tensor, penalty: Penalty = lambda _: 0) -> float:
+        """Returns the summed loss of the rows, without the `penalty` on their blended logits."""
         starts = {name: parameter.detach().clone() for name, parameter in self.named_parameters()}
         optimizer = torch.optim.LBFGS(self.parameters(), max_iter=40, line_search_fn="strong_wolfe")
 
-        def summed_loss(certain: Tensor | None = None) -> Tensor:
-            blended = self(logits)
-            losses = self.head(blended, labels)
-            if certain is not None:
-                losses = losses + nn.functional.cross_entropy(
-                    blended, certain, ignore_index=UNLABELED, reduction="none"
-                )
-            return (losses * weights).sum(dtype=torch.float64)
+        def summed_loss(blended: Tensor) -> Tensor:
+            return (self.head(blended, labels) * weights).sum(dtype=torch.float64)
 
         def objective() -> Tensor:
             optimizer.zero_grad()
@@ -63,7 +60,8 @@ class Blend(nn.Module):
             for name, _ in self.head.named_parameters():
                 moved[f"head.{name}"] = moved[f"head.{name}"] * self.head.parameter_scale(name) ** 2 / _HEAD_VARIANCE
             sharpened = self.log_weights.logsumexp(dim=0).square() * _SCALE_PRECISION
-            prior, loss = (sum(moved.values()) + sharpened).double() / 2, summed_loss(certain)
+            prior, blended = (sum(moved.values()) + sharpened).double() / 2, self(logits)
+            loss = summed_loss(blended) + penalty(blended)
             # The line search tries points at which `exp` overflows. It backs off from a large value, but not from NaN.
             total = prior + (loss if loss < _OVERFLOW else _OVERFLOW)
             total.backward()
@@ -71,7 +69,7 @@ class Blend(nn.Module):
 
         optimizer.step(objective)
         self.requires_grad_(False)
-        loss = summed_loss().item()
+        loss = summed_loss(self(logits)).item()
         if self.head.has_mix_ups:
             self.log_weights.add_(math.log(_SHARPNESS_PAST_MIX_UPS))
         return loss
