@@ -17,6 +17,13 @@ MEMORISING += ["--model.head.floor", "false"]
 
 
 def test_the_recipe_holds_where_the_plain_likelihood_collapses(tmp_path, monkeypatch):
+    frequency_of_the_best, is_overdue = {}, BestSoFar.is_overdue
+
+    def noting_the_best(best, *args):
+        frequency_of_the_best[best.step] = best.network.head.label_frequency()[0].item()
+        return is_overdue(best, *args)
+
+    monkeypatch.setattr(BestSoFar, "is_overdue", noting_the_best)
     guarded = run_fit(tmp_path / "guarded", *MEMORISING, steps=900)
     monkeypatch.setattr(BestSoFar, "is_overdue", lambda *_: False)
     monkeypatch.setattr(PUModule, "result", property(lambda module: module.average))
@@ -30,7 +37,8 @@ def test_the_recipe_holds_where_the_plain_likelihood_collapses(tmp_path, monkeyp
     curves = read_metrics(tmp_path / "guarded/metrics.csv")
     (teacher_step,) = [int(row["teacher/step"]) for row in curves.values() if "teacher/step" in row]
     exported = Classifier.load(tmp_path / "guarded").head.label_frequency()[0].item()
-    assert exported == pytest.approx(curves[teacher_step]["head_label_frequency/zero"])
+    assert exported == pytest.approx(frequency_of_the_best[teacher_step])
+    assert exported != pytest.approx(curves[teacher_step]["head_label_frequency/zero"])  # The best is calibrated.
 
 
 @pytest.mark.parametrize("distilling", [False, True])

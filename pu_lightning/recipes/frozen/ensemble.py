@@ -98,9 +98,8 @@ class Ensemble(nn.Module):
         """With few labels a head learns slowly, or the class whose frequency falls first would swallow the pile."""
         groups: list[dict[str, Any]] = [{"params": self.parameters(recurse=False)}]
         for view, head in enumerate(self.heads):
-            pace = scarcity**-2
-            if has_pseudo_labels:  # They hold the pile in place. Garbage, whose size is unknown, needs the full pace.
-                pace = 1 if head.garbage and view == 0 else max(pace, 0.2)
+            # Garbage, whose size is unknown, needs the full pace. Pseudo-labels then hold the pile in place.
+            pace = 1 if has_pseudo_labels and head.garbage and view == 0 else scarcity**-2
             groups += [
                 {"params": [parameter], "lr": pace * HEAD_LR / head.parameter_scale(name)}
                 for name, parameter in head.named_parameters()
