@@ -25,6 +25,11 @@ def calibrate(network: Network, logits: Tensor, labels: Tensor, weights: Tensor)
     if not is_labeled.any():
         return
 
+    # How many labels there are, training knows better than these few rows. They only say where the labels lie.
+    expected = (weights[:, None] * network.head.outcome_probabilities(logits)).sum(dim=0)
+    seen = torch.zeros_like(expected).index_add(0, labels % len(expected), weights)
+    weights = weights * (expected / seen.clamp(min=1e-9))[labels]
+
     def doubt(calibrated: Tensor) -> Tensor:
         """About the clearest rows being known. In all, they weigh at most as much as the labels."""
         return -(clearness @ calibrated.log_softmax(dim=1)[:, :-1].logsumexp(dim=1)) * is_labeled.sum()
