@@ -79,9 +79,12 @@ def test_a_recovering_loss_gets_its_chance_before_the_teacher_is_fixed(finished_
     network = Classifier.load(finished_run).network
     best, overdue = BestSoFar(network), []
     for step, loss in [(10, 0.5), (50, 3.0), (200, 0.9), (250, 0.4), (300, 0.41), (400, 0.45), (410, 0.5)]:
-        best.consider(network, loss, step)
+        best.consider(network, loss, 300, step)
         overdue.append(best.is_overdue(step, 1000))
     assert (best.step, overdue) == (250, [False] * 6 + [True])  # At 400, two misses are too few.
+    for loss, best_step in [(0.399, 250), (0.39, 500)]:  # After so many misses, a third of a nat may be luck.
+        best.consider(network, loss, 300, 500)
+        assert best.step == best_step
 
 
 @pytest.mark.parametrize(

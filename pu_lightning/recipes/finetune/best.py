@@ -14,6 +14,7 @@ from pu_lightning.model.network import Network
 
 MIN_PATIENCE = 100  # In steps.
 _CONVINCING_MISSES = 3  # Checks in a row without a new best. With few held-out labels, one or two are noise.
+_CONVINCING_GAIN = 1.0  # In nats, over all held-out rows.
 
 
 class BestSoFar(nn.Module):
@@ -28,11 +29,13 @@ class BestSoFar(nn.Module):
         self.is_falling = True
         self.teaches_since: int | None = None
 
-    def consider(self, candidate: Network, loss: float, step: int, always: bool = False) -> None:
-        """Where nothing can collapse, the latest state is `always` the one to keep."""
+    def consider(self, candidate: Network, loss: float, rows: float, step: int, always: bool = False) -> None:
+        """`loss` is a mean over `rows`. Where nothing can collapse, the latest state is `always` the one to keep."""
         self.is_falling, self.last_loss, self.checked_at = loss < self.last_loss, loss, step
+        # On a plateau some check will be the lowest by luck, and by then the network has memorised more.
+        margin = _CONVINCING_GAIN / rows if self.misses >= _CONVINCING_MISSES else 0
         self.misses += 1
-        if always or loss < self.loss:
+        if always or loss < self.loss - margin:
             self.network.load_state_dict(candidate.state_dict())
             self.loss, self.step, self.misses = loss, step, 0
 

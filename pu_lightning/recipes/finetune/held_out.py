@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torchmetrics import MeanMetric
+from torchmetrics import MeanMetric, SumMetric
 
 from pu_lightning import ranks
 from pu_lightning.heads import UNLABELED, Head
@@ -18,6 +18,7 @@ class HeldOutScores(nn.Module):
         super().__init__()
         # With its check for NaN switched off, a MeanMetric drops its weights too.
         self.loss, self.label_accuracy, self.pile_share = (MeanMetric(nan_strategy="ignore") for _ in range(3))
+        self.rows = SumMetric()
         self._kept: dict[str, list[list[Tensor]]] = {"labeled": [], "sampled": []}
 
     def update(self, head: Head, logits: Tensor, batch: Batch) -> None:
@@ -25,6 +26,7 @@ class HeldOutScores(nn.Module):
         self.loss.update(head(logits, batch.labels), batch.weights)
         self.label_accuracy.update(logits.argmax(dim=1) == batch.labels, batch.weights * ~in_pile)
         self.pile_share.update(in_pile, batch.weights)
+        self.rows.update(batch.weights.count_nonzero())
         if head.learns_mix_ups:
             counts = ~in_pile & (batch.weights > 0)
             self._kept["labeled"].append([head.clearest(logits)[counts].cpu(), batch.labels[counts].cpu()])
@@ -37,10 +39,10 @@ class HeldOutScores(nn.Module):
         batches, self._kept[kind] = [batch for own in ranks.from_all(self._kept[kind]) for batch in own], []
         return [torch.cat(column) for column in zip(*batches, strict=True)]
 
-    def take(self) -> tuple[float, float, float]:
-        """The loss, the accuracy on labeled rows and the share of unlabeled ones, over all ranks."""
-        metrics = (self.loss, self.label_accuracy, self.pile_share)
-        loss, label_accuracy, pile_share = (metric.compute().item() for metric in metrics)
+    def take(self) -> list[float]:
+        """The loss, the accuracy on labeled rows, the share of unlabeled ones and the number of rows, on all ranks."""
+        metrics = (self.loss, self.label_accuracy, self.pile_share, self.rows)
+        scores = [metric.compute().item() for metric in metrics]
         for metric in metrics:
             metric.reset()
-        return loss, label_accuracy, pile_share
+        return scores

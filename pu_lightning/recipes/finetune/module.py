@@ -227,7 +227,7 @@ class PUModule(LightningModule):
         ranks.share_buffers(self._scored)
 
     def on_validation_epoch_end(self) -> None:
-        loss, label_accuracy, pile_share = self.held_out.take()
+        loss, label_accuracy, pile_share, rows = self.held_out.take()
         labeled, sampled = self.held_out.take_rows("labeled"), self.held_out.take_rows("sampled")
         self.log("held_out/loss", loss, prog_bar=True, sync_dist=True)
         curves = head_curves(self._scored.head, self.classes)
@@ -242,7 +242,7 @@ class PUModule(LightningModule):
             "On labels alone, the best score goes to a network that calls the whole pile garbage.",
         )
         step = self.global_step
-        self.best.consider(self.average, loss, step, always=not self.guard)
+        self.best.consider(self.average, loss, rows, step, always=not self.guard)
         if sampled and self.best.step == step and self._may_collapse:
             calibrate(self.best.network, *sampled)
         if self.guard and self.student.head.models_labeling and self.best.is_overdue(step, self._planned_steps(step)):
