@@ -24,7 +24,8 @@ class Problem:
 
     def __init__(self, args: list[str]) -> None:
         self.settings = Config.parse([*args, "--trainer.enable_progress_bar=false"]).settings
-        (train, truth, _), self.cache = self.settings.read_data(), self.settings.open_cache()
+        self.cache = self.settings.open_cache()
+        train, truth, _ = self.settings.read_data(self.cache)
         self.train, truth = without_copies(train, truth, self.cache)
         self.truth, self.test = truth.training_classes, truth.splits[TEST]
         if self.truth is None:

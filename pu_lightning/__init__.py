@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 from pu_lightning.errors import UserError
 
 if TYPE_CHECKING:
-    from pu_lightning.api import fit, load
+    from pu_lightning.api import fit, load, review, sort, status
     from pu_lightning.recipes.finetune.datamodule import PUDataModule
     from pu_lightning.recipes.finetune.module import PUModule
 
-__all__ = ["PUDataModule", "PUModule", "UserError", "fit", "load"]
+__all__ = ["PUDataModule", "PUModule", "UserError", "fit", "load", "review", "sort", "status"]
 _MODULES = {
-    "fit": "api",
-    "load": "api",
+    **dict.fromkeys(["fit", "load", "review", "sort", "status"], "api"),
     "PUModule": "recipes.finetune.module",
     "PUDataModule": "recipes.finetune.datamodule",
 }

@@ -1,12 +1,12 @@
-"""Training and prediction from Python."""
+"""Training, review and prediction from Python."""
 
 import json
 import os
 import signal
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -22,6 +22,10 @@ from pu_lightning.data.sources.reading import read_images
 from pu_lightning.errors import UserError
 from pu_lightning.model.classifier import NOTHING_LEARNED, Classifier, best_device
 
+if TYPE_CHECKING:
+    from pu_lightning.run.finished import FinishedRun
+    from pu_lightning.run.reviewing import Review
+
 _NAMES = (str, os.PathLike, type(None))
 
 
@@ -29,6 +33,7 @@ _NAMES = (str, os.PathLike, type(None))
 class Run:
     path: Path
     summary: dict[str, Any]  # As in summary.json.
+    objects: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # What it was given in memory.
 
 
 def fit(
@@ -38,18 +43,20 @@ def fit(
     labels: Any = None,
     ids: Any = None,
     unlabeled: Any = None,
+    answers: str | Path | list[str | Path] | None = None,
     **options: Any,
 ) -> Run:
     """The `fit` command. Options are as in a config file, such as `model={"frozen": True}` or `config="a.yaml"`.
 
     `source` and `unlabeled` are each a path, an array, a list, a DataFrame, or a Hugging Face or torch data set.
     `labels` is a table for a folder, or else a label for each row, as `ids` is a name for each.
+    `answers` are files that `review` wrote.
     """
     from pu_lightning.run import fitting  # Prediction does without Lightning.
     from pu_lightning.run.config import Config
 
     data = {**options.pop("data", {}), "source": source}
-    given = {"labels": labels, "ids": ids, "unlabeled": unlabeled}
+    given = {"labels": labels, "ids": ids, "unlabeled": unlabeled, "answers": answers}
     data |= {name: value for name, value in given.items() if value is not None}
     in_memory = [name for name in ("source", "labels", "ids", "unlabeled") if not isinstance(data.get(name), _NAMES)]
     objects = {name: data.pop(name) for name in in_memory}
@@ -59,11 +66,56 @@ def fit(
     config = Config.parse([*args, f"--run_dir={run_dir}"] if run_dir else args, objects=objects)
     try:
         with interruptions.listening():
-            return Run(config.run.path, fitting.fit(config))
+            return Run(config.run.path, fitting.fit(config), objects)
     except interruptions.Interrupted as interruption:
         if interruption.signum == signal.SIGINT:
             raise KeyboardInterrupt from None
         raise
+
+
+def review(
+    run: Run | str | Path,
+    output: str | Path,
+    *,
+    audit: int | None = None,
+    next: int | None = None,
+    suspects: int | None = None,
+    source: str | Path | None = None,
+) -> "Review":
+    """The `review` command. Returns the paths of its `table` and its `page`, and a `description`."""
+    from pu_lightning.run import reviewing
+
+    reviewing.check_review(Path(output), [audit, next, suspects])
+    return reviewing.review(_finished(run, source), Path(output), audit, next, suspects)
+
+
+def sort(
+    run: Run | str | Path,
+    output: str | Path,
+    *,
+    copy: bool = False,
+    confidence: float | None = None,
+    source: str | Path | None = None,
+) -> dict[str, int]:
+    """The `sort` command. Returns the number of images in each folder."""
+    from pu_lightning.run import sorting
+
+    confidence = sorting.USUAL_CONFIDENCE if confidence is None else confidence
+    sorting.check_sorting(Path(output), confidence)
+    return sorting.sort(_finished(run, source), Path(output), copy, confidence)
+
+
+def status(*runs: Run | str | Path) -> str:
+    """The tables that the `status` command prints."""
+    from pu_lightning.commands.status import describe
+
+    return describe([run.path if isinstance(run, Run) else Path(run) for run in runs or ["runs"]])
+
+
+def _finished(run: Run | str | Path, source: str | Path | None) -> "FinishedRun":
+    from pu_lightning.run.finished import FinishedRun
+
+    return FinishedRun(run.path, source, run.objects) if isinstance(run, Run) else FinishedRun(run, source)
 
 
 def _as_option(value: object) -> Any:

@@ -8,11 +8,13 @@ from pu_lightning.errors import UserError, one_line, require, suggest
 
 COMMANDS = {
     "fit": "train on labeled and unlabeled images, or resume a run",
+    "review": "ask about a run's images: a random audit, suspect labels and what to label next",
+    "sort": "lay a run's pile out in a folder per class",
     "validate": "score a run on a validation split",
     "test": "score a run on a test split",
     "predict": "write a run's predictions for new images to a CSV file",
     "submit": "queue a run or a sweep on Slurm",
-    "status": "show the state and metrics of runs",
+    "status": "compare runs by their state, metrics and counts",
     "export": "write a run's model as ONNX",
     "dashboard": "create a W&B workspace for the runs of a project",
 }

@@ -100,6 +100,10 @@ class Head(nn.Module):
         """p(y | x, s): the best guess for an image whose outcome is known."""
         return self._log_joint(logits, labels).softmax(dim=1)
 
+    def beliefs(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """p(y | x, s). A plain head takes each outcome for certain and would repeat it, so it gives p(y | x)."""
+        return self.posterior(logits, labels) if self.models_labeling else logits.softmax(dim=1)
+
     def doubts(self, logits: Tensor, labels: Tensor) -> Tensor:
         """p(y | x, s), for judging a label."""
         return self.posterior(logits, labels)

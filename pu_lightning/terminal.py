@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TextIO
 
 from tqdm import tqdm
@@ -17,6 +18,11 @@ def say(text: str, stream: TextIO | None = None) -> None:
     if is_first_rank():
         tqdm.write(text.encode(errors="backslashreplace").decode(), stream)
         sys.stdout.flush()
+
+
+def shown(path: Path) -> str:
+    """As one would type it from here."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 class Warnings(list[str]):

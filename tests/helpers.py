@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from pu_lightning import cli
+from pu_lightning.data.cache import Cache
 from pu_lightning.data.sources.reading import read_source
 from pu_lightning.data.sources.source import Choices
 from pu_lightning.interruptions import Interrupted
@@ -45,7 +46,7 @@ def recipe_of(run_dir, *args, **options):
     """What `fit` would build, and a log for its `train`."""
     config = Config.parse(fit_args(run_dir, *args, **options)[1:])
     settings = config.settings
-    train, _, _ = settings.read_data()
+    train, _, _ = settings.read_data(Cache())
     plan, _ = make_plan(settings, train, settings.open_cache())
     return build_recipe(plan, train, settings.open_cache(), config.run), RunLog(config.run.metrics, resuming=False)
 

@@ -1,4 +1,4 @@
-"""Shows the state of runs, side by side."""
+"""Shows runs side by side: their state, their metrics and what each has counted."""
 
 import argparse
 import os
@@ -10,6 +10,7 @@ import yaml
 from pu_lightning.cluster import queue
 from pu_lightning.errors import require, some_of
 from pu_lightning.results.curves import read_metrics
+from pu_lightning.results.rounds import compare_rounds
 from pu_lightning.run.directory import RunDirectory
 from pu_lightning.storage import read_json
 from pu_lightning.terminal import say, table
@@ -20,6 +21,7 @@ _COLUMNS = {
     "validation/accuracy": ("val accuracy", "{:.1%}"),
     "test/accuracy": ("test accuracy", "{:.1%}"),
     "test/ece": ("test ECE", "{:.1%}"),
+    "audit/accuracy": ("audited accuracy", "{:.0%}"),
     "count_error": ("count error", "{:.1%}"),
     "train/images_per_second": ("images/s", "{:,.0f}"),
 }
@@ -28,7 +30,10 @@ _COLUMNS = {
 def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser("python -m pu_lightning status", description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path, default=[Path("runs")], help="runs, sweeps or folders of them")
-    paths = parser.parse_args(args).paths
+    say(describe(parser.parse_args(args).paths))
+
+
+def describe(paths: list[Path]) -> str:
     found = [RunDirectory(run) for path in paths for run in _find_runs(path)]
     require(found, f"There are no runs in {', '.join(map(str, paths))}. Name a run directory or a folder of them.")
     parent = os.path.commonpath([run.path.parent for run in found])
@@ -36,11 +41,9 @@ def main(args: list[str]) -> None:
     job_states = queue.job_states() if any(run.job.exists() for run in runs.values()) else {}
 
     rows, notes = [], []
-    empty = [
-        name for name, run in runs.items() if run.summary.exists() and read_json(run.summary).get("learned_nothing")
-    ]
-    if empty:
-        say(f"Nothing was learned in {some_of(empty, 20)}.")
+    summaries = {name: read_json(run.summary) for name, run in runs.items() if run.summary.exists()}
+    empty = [name for name, summary in summaries.items() if summary.get("learned_nothing")]
+    first = [f"Nothing was learned in {some_of(empty, 20)}."] if empty else []
     for name, run in runs.items():
         job = read_json(run.job) if run.job.exists() else {}
         state, _, reason = _state(run, job_states.get(job.get("id", ""))).partition(": ")
@@ -49,7 +52,8 @@ def main(args: list[str]) -> None:
             notes.append(f"{name}: {reason or 'see ' + job['log']}")
     wanted = ["run", "state", "job", "step", *(title for title, _ in _COLUMNS.values())]
     header = [title for title in wanted if any(row.get(title) for row in rows)]
-    say("\n".join([table(header, [[row.get(title, "") for title in header] for row in rows]), *notes]))
+    states = table(header, [[row.get(title, "") for title in header] for row in rows])
+    return "\n".join([*first, states, *notes, *compare_rounds(summaries)])
 
 
 def _find_runs(path: Path, depth: int = 2) -> Iterator[Path]:

@@ -106,7 +106,8 @@ def _checked(configs: list[Config], profile: Profile, job_states: dict[str, str]
 def _try_to_start(config: Config, profile: Profile) -> None:
     """Plans for the job's hardware and builds the run on this CPU, which also fetches its data and weights."""
     settings, run = config.settings, config.run
-    (train, truth, _), cache = settings.read_data(), settings.open_cache()
+    cache = settings.open_cache()
+    train, truth, _ = settings.read_data(cache)
     if run.has_progress():
         require_the_same_data(run, train, truth, cache)
     if not run.summary.exists():

@@ -22,7 +22,8 @@ def main(args: list[str], command: str = "test", split: str = TEST) -> None:
     config = Config.parse(args, f"{command} RUN_DIR")
     run, settings = config.run, config.settings
     classifier = Classifier.load(run.path).to(best_device())
-    (train, truth, _), cache = settings.read_data(), settings.open_cache()
+    cache = settings.open_cache()
+    train, truth, _ = settings.read_data(cache, with_its_answers=False)
     has_split = split in truth.splits and truth.splits[split].classes
     is_own_source = settings.data.source == Config.parse(["--config", str(run.config)]).options.data.source
     require(
@@ -33,7 +34,7 @@ def main(args: list[str], command: str = "test", split: str = TEST) -> None:
         say(NOTHING_LEARNED)
     # Other images may well be from the pile, checked since. Then only those whose label the run saw are unfair.
     labeled = np.load(run.labeled_keys) if run.labeled_keys.exists() else np.empty(0, np.uint64)
-    scored = truth.splits[split] if has_split else train
+    scored = truth.splits[split] if has_split else train.with_negatives_as_a_class()
     scored = scored.take(unseen_rows(split, scored, cache.keys(train.images) if is_own_source else labeled, cache))
     require(scored.num_labeled, "The run was trained on every one of these labeled images. Give it others.")
     say("\n".join(describe_scores(score_split(classifier, cache, split, scored, reuse_features=False).metrics)))

@@ -24,7 +24,7 @@ def first_of_each(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def distinct_training_rows(train: Split, cache: Cache) -> np.ndarray:
     """Says how many are copies, and lists them among the cache's skipped images."""
-    keys, labels = cache.keys(train.images), train.labels
+    keys, labels = cache.keys(train.images), train.labels_with_negatives
     first = first_of_each(keys, labels)
     is_copy = first != np.arange(len(keys))
     originals = (f"a copy of {name}" for name in train.images.ids(first[is_copy].tolist()))

@@ -1,5 +1,6 @@
 """Sets apart what only scoring may see. No recipe imports this, or is handed what it returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,11 +17,13 @@ class Truth:
     training_classes: np.ndarray | None  # The true class of each training row, which only a simulation knows.
 
 
-def set_truth_apart(splits: dict[str, Split], simulation: Simulation | None, seed: int) -> tuple[Split, Truth]:
+def set_truth_apart(
+    splits: dict[str, Split], simulation: Simulation | None, seed: int, look_at: Callable[[Split], np.ndarray]
+) -> tuple[Split, Truth]:
     """Returns the training split, as a recipe may see it, and all else."""
     training_classes = None
     if simulation:
-        splits, training_classes = simulation.apply(splits, seed)
+        splits, training_classes = simulation.apply(splits, seed, look_at)
     return splits[TRAIN], Truth({name: split for name, split in splits.items() if name != TRAIN}, training_classes)
 
 

@@ -60,9 +60,11 @@ class Network(nn.Module):
 
     def classify(self, features: Tensor) -> Tensor:
         """Leaves mixed precision, which is too coarse for the probability of a rare label."""
-        features = features.to(self.linear.weight.dtype)
         with torch.autocast(features.device.type, enabled=False):
-            return self.linear(self.neck(features) if self.neck else features)
+            return self.linear(self.last_inputs(features.to(self.linear.weight.dtype)))
+
+    def last_inputs(self, features: Tensor) -> Tensor:
+        return self.neck(features) if self.neck else features
 
     @torch.no_grad()
     def try_on(self, images: Tensor) -> int:

@@ -91,21 +91,31 @@ class Preprocessing:
         """What a viewer would show, as an array of `stored_shape`."""
         if self.embedding_width or is_embedding(raw):
             return self._checked_embedding(raw)
-        size, image = (self.stored_size, self.stored_size), open_picture(raw, self.bands)
-        if isinstance(image, np.ndarray):
-            image = from_bytes(contrast.to_bytes(image, *self._range_for(image)))
-        elif image is not raw:
-            image.draft(None, size)  # JPEGs decode several times faster at reduced scale.
-        image = as_shown(image, "L" if self.grey else "RGB")
+        size = (self.stored_size, self.stored_size)
+        image = self._opened(raw, size, "L" if self.grey else "RGB")
         resample = Image.Resampling[self.interpolation.upper()]
         image = image.resize(size, resample) if self.squash else ImageOps.fit(image, size, resample)
         return np.asarray(image).reshape(self.stored_shape)
+
+    def show(self, raw: RawImage, side: int) -> Image.Image:
+        """For people: whole, in its own proportions, and at most this large."""
+        image = self._opened(raw, (side, side), "RGB").copy()  # The caller's own image must keep its size.
+        image.thumbnail((side, side))
+        return image
 
     def centre_view(self, images: Tensor) -> Tensor:
         """The unaugmented view of decoded images."""
         start = (self.stored_size - self.crop_size) // 2
         view = to_unit_range(images[:, start : start + self.crop_size, start : start + self.crop_size])
         return view if self.crop_size == self.image_size else F.interpolate(view, self.image_size, mode="bilinear")
+
+    def _opened(self, raw: RawImage, size: tuple[int, int], mode: str) -> Image.Image:
+        image = open_picture(raw, self.bands)
+        if isinstance(image, np.ndarray):
+            image = from_bytes(contrast.to_bytes(image, *self._range_for(image)))
+        elif image is not raw:
+            image.draft(None, size)  # JPEGs decode several times faster at reduced scale.
+        return as_shown(image, mode)
 
     def _range_for(self, values: np.ndarray) -> contrast.Range:
         """An image of a kind that the training images were not has to be scaled by itself."""

@@ -14,6 +14,7 @@ Auto = Literal["auto"]
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 LIGHT_BACKBONE = "convnext_atto.d2_in1k"  # For large images, where no default weights are wanted or a teacher leads.
 PIXELS_SIZE = 16  # When `auto` chooses them.
+SMALLEST_FOR_WEIGHTS = 24  # In smaller images, a pretrained backbone finds little that it knows.
 WEIGHT_DECAY = 0.05
 MAX_SIZE_FOR_PIXELS = 48  # Their principal components cost the cube of their number.
 # A rate that suits a ResNet wipes out what a transformer knows. Larger batches are less noisy, and take more.

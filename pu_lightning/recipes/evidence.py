@@ -1,5 +1,6 @@
 """What a recipe has found out about its training rows. Every result is a function of this."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,18 @@ class Totals(NamedTuple):
     """p(y | x, s) summed over rows, by class. The rows themselves would take images × classes."""
 
     labeled: np.ndarray
-    pile: np.ndarray
+    pile: np.ndarray  # Without the images that have an answer.
     ambiguous: np.ndarray  # p (1 - p) over the pile: its images that could be of this class or of another.
+
+
+@dataclass(frozen=True)
+class Picking:
+    """The signs that labels were picked by hand. The shares are of the images around the labeled ones."""
+
+    noticed: bool
+    classes_regrown: bool
+    neighbours_called_other: float
+    neighbours_in_other_classes: float
 
 
 class Evidence:
@@ -45,10 +56,15 @@ class Evidence:
     Each rank records its own rows. After `merge`, the first rank has them all.
     """
 
-    def __init__(self, classifier: Classifier, loader: Loader) -> None:
+    def __init__(self, classifier: Classifier, loader: Loader, is_tuned: bool = False) -> None:
         self.classes, self.known_classes = classifier.classes, classifier.known_classes
         self.garbage_is_empty = classifier.garbage_is_empty
         self.rows, self.labels = loader.rows, loader.split.labels[loader.rows]
+        self.answers, self.in_pile = loader.split.answers[loader.rows], loader.split.in_pile[loader.rows]
+        self.is_tuned = is_tuned  # Whether the backbone has learned from the labels.
+        self.picking: Picking | None = None  # Only if it was looked for.
+        # For each row of the audit, p(y | x, s) from a model that never saw its answer.
+        self.audited = np.zeros((0, len(self.classes)), np.float32)
         kept = (num_likeliest(len(self.classes)),)
         columns = [
             # The exported classifier's p(y | x), likeliest first, and the peak of its p(y | x, s).
@@ -73,6 +89,15 @@ class Evidence:
         self.has_counts = classifier.head.models_labeling
         self._totals: dict[str, Tensor] = {}
 
+    @property
+    def has_answers(self) -> bool:
+        """That no recipe has learned from, as they are not the label of a known class."""
+        return bool((self.answers["class"][self.labels == UNLABELED] != UNLABELED).any())
+
+    @property
+    def looks_picked(self) -> bool:
+        return self.picking is not None and self.picking.noticed
+
     def totals(self, opinion: str = "best") -> Totals:
         """The `best` opinion is out of fold where possible. It stands in for any that the recipe did not give."""
         return Totals(*self._totals.get(opinion, self._totals["best"]).cpu().numpy())
@@ -82,20 +107,45 @@ class Evidence:
 
     def record_predictions(self, rows: np.ndarray, logits: Tensor, posterior: Tensor) -> None:
         top, best = logits.softmax(dim=1).topk(num_likeliest(len(self.classes))), posterior.max(dim=1)
+        answers = torch.from_numpy(self.answers["class"][self._places(rows)].copy()).to(logits.device)
         self._fill(
-            rows, likeliest=top.indices, probabilities=top.values, best_guess=best.indices, best_guess_p=best.values
+            rows,
+            likeliest=top.indices,
+            probabilities=top.values,
+            best_guess=torch.where(answers == UNLABELED, best.indices, answers),
+            best_guess_p=best.values.masked_fill(answers != UNLABELED, 1),
         )
+        among_known = logits[:, : len(self.known_classes)].softmax(dim=1)
+        self.record_counts(rows, F.pad(among_known, (0, logits.shape[1] - among_known.shape[1])), "if_closed")
 
-    def record_counts(self, posterior: Tensor, labels: Tensor, opinion: str = "best") -> None:
-        """Other opinions are `if_open`, had garbage been believed in, and those whose name starts with `fold`."""
-        in_pile, posterior = (labels == UNLABELED).double(), posterior.double()
-        sums = torch.stack([(1 - in_pile) @ posterior, in_pile @ posterior, in_pile @ (posterior * (1 - posterior))])
+    def record_counts(self, rows: np.ndarray, posterior: Tensor, opinion: str = "best") -> None:
+        """Other opinions are `if_open` and `if_closed`, with and without garbage, and those that start with `fold`."""
+        places, posterior = self._places(rows), posterior.double()
+        has_label = self.labels[places] != UNLABELED
+        is_open = ~has_label & (self.answers["class"][places] == UNLABELED)
+        labeled, pile = torch.from_numpy(np.stack([has_label, is_open])).to(posterior)
+        sums = torch.stack([labeled @ posterior, pile @ posterior, pile @ (posterior * (1 - posterior))])
         self._totals[opinion] = self._totals.get(opinion, 0) + sums
+
+    def take_corrections(self, corrected: "Evidence") -> None:
+        """Its predictions and counts. The counts so far stay, as the opinion `uncorrected`."""
+        for name in ("likeliest", "probabilities", "best_guess", "best_guess_p"):
+            self.table[name] = corrected.table[name]
+        best, if_closed = (torch.tensor(np.stack(corrected.totals(opinion))) for opinion in ("best", "if_closed"))
+        if_closed = if_closed.maximum(self._totals["if_closed"].cpu())  # It serves as an upper bound.
+        self._totals |= {"uncorrected": self._totals["best"], "best": best, "if_closed": if_closed}
+        self.garbage_is_empty = corrected.garbage_is_empty
 
     def record_doubts(self, rows: np.ndarray, logits: Tensor, labels: Tensor, head: Head) -> None:
         """Takes labeled rows, and a head with a floor."""
         others, guess = head.doubts(logits, labels).scatter(1, labels[:, None], 0), logits[:, : head.num_labels]
-        self._fill(rows, p_wrong=others.sum(dim=1), suggested=others.argmax(dim=1), judged_guess=guess.argmax(dim=1))
+        is_confirmed = torch.from_numpy(self.answers["class"][self._places(rows)] != UNLABELED).to(logits.device)
+        self._fill(
+            rows,
+            p_wrong=others.sum(dim=1) * ~is_confirmed,
+            suggested=others.argmax(dim=1),
+            judged_guess=guess.argmax(dim=1),
+        )
 
     def record_held_out(self, rows: np.ndarray, logits: Tensor, labels: Tensor, head: Head, sample: Sample) -> None:
         weights = torch.tensor(sample.weights, dtype=torch.float32, device=logits.device)
@@ -120,7 +170,10 @@ class Evidence:
         for opinion in sorted({opinion for own in ranks.from_all(list(self._totals)) for opinion in own}):
             ranks.add_up(self._totals.setdefault(opinion, nothing.clone()))
 
+    def _places(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.rows, rows)
+
     def _fill(self, rows: np.ndarray, **columns: Tensor) -> None:
-        places = np.searchsorted(self.rows, rows)
+        places = self._places(rows)
         for name, values in columns.items():
             self.table[name][places] = values.detach().cpu().numpy()

@@ -8,6 +8,7 @@ import torch
 from torch.optim import Optimizer
 
 from pu_lightning.data.augmentation import Strength
+from pu_lightning.data.loader import Loader
 from pu_lightning.heads import HeadFactory
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.model.preprocessing import Framing, Preprocessing
@@ -36,6 +37,7 @@ class Plan:
     garbage: Garbage
     consistency: Consistency
     may_be_closed: bool  # Whether garbage has to earn its place.
+    random_labels: bool
     teacher: Classifier | None
     max_steps: int
     on_gpu: bool
@@ -68,6 +70,7 @@ class Plan:
 class Trained:
     classifier: Classifier
     evidence: Evidence
+    loader: Loader  # Of the training images, in a form that the classifier takes.
     steps: int
     images_per_second: float
     is_frozen: bool  # If so, the backbone is as it came, and its stored features hold.

@@ -7,6 +7,7 @@ import numpy as np
 
 from pu_lightning.errors import some_of
 from pu_lightning.heads import OTHER
+from pu_lightning.results.audit import FEWEST_AUDITED
 
 FEW_LABELS = 20
 NEARLY_ALL_LABELED = 0.9
@@ -20,6 +21,11 @@ def caveats(summary: dict[str, Any], has_pile: bool, fold_spread: np.ndarray, ga
         yield f"Under {FEW_LABELS} labels for {scarce}: too few to trust the results for them. Label more."
     if not has_pile:
         return
+    yield from _about_the_audit(summary["audit"])
+    if summary["intervals_rest_on"] == "audit":
+        return
+    if summary["hand_picking"] and summary["hand_picking"]["noticed"]:
+        yield _about_picking(summary["hand_picking"])
     if summary["label_frequency"] is None:
         if OTHER in summary["classes"]:
             yield f"This head takes every unlabeled image for {OTHER}. The modified head does not."
@@ -38,4 +44,30 @@ def caveats(summary: dict[str, Any], has_pile: bool, fold_spread: np.ndarray, ga
         yield (
             f"The labels show no clear sign of images outside the known classes, so nothing is called {OTHER}. "
             "If you know of some, pass --model.garbage true."
+        )
+
+
+def _about_picking(signs: dict[str, Any]) -> str:
+    done = (
+        "Each class was grown back to its cluster, which is rough." if signs["classes_regrown"] else "Counts run low."
+    )
+    return (
+        f"The labeled images look hand-picked: of the images most like them, {signs['neighbours_called_other']:.0%} "
+        f"passed for {OTHER}, and {signs['neighbours_in_other_classes']:.0%} for another class. {done} "
+        "An audit corrects this."
+    )
+
+
+def _about_the_audit(audit: dict[str, Any] | None) -> Iterator[str]:
+    if audit is None:
+        return
+    if audit["images"] < FEWEST_AUDITED:
+        yield f"An audit needs {FEWEST_AUDITED} answers to check the counts, and this one has {audit['images']}."
+        return
+    if audit["skipped"]:
+        yield f"The audit skipped {audit['skipped']:,} images, which widens the intervals. Answer those too."
+    if audit["not_covered"]:
+        yield (
+            f"The audit does not speak for about {audit['not_covered']:,} images, as the pile has grown or rows were "
+            "deleted from its file. That widens the intervals, until a new audit."
         )

@@ -1,35 +1,94 @@
 """How often each class was labeled, how many of it hide in the pile, and how far to trust that."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pu_lightning.heads import UNLABELED
 from pu_lightning.recipes.evidence import Evidence
+from pu_lightning.results.audit import Z_90, Audit, Audited
 
-_Z_90 = 1.645
-# The weights of the two errors in an interval. benchmarks/quality.py measures what they cover.
-_SAMPLING, _AMBIGUITY = 0.8, 0.35
+# The weights of the errors in an interval that rests on random labels. benchmarks/quality.py measures what they cover.
+_SAMPLING, _AMBIGUITY, _MIX_UPS = 0.8, 0.35, 0.4
+_TUNED = 0.06  # Of a class's size. Few held-out labels calibrate a backbone that has been trained.
+_CONTRADICTION = 4  # The mean squared gap, in deviations, at which an audit refutes the counts from the labels.
 
 
-def count(evidence: Evidence) -> dict[str, Any]:
+class _Counts(NamedTuple):
+    """For each class, among the images of the pile that have no answer."""
+
+    estimate: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def count(evidence: Evidence, audit: Audit, random_labels: bool) -> dict[str, Any]:
     """From sums of p(y | x, s), which are far closer to the truth than the head's own label frequencies."""
-    if not evidence.has_counts:
-        return {"label_frequency": None, "unlabeled_counts": None}
-    (labeled, pile, ambiguous), known = evidence.totals(), slice(len(evidence.known_classes))
-    size = np.maximum(labeled + pile, 1e-9)[known]
-    frequency = labeled[known] / size
-    # A class's size is its labels over its label frequency, which that many labels fix only so well.
-    sampling = size * np.sqrt((1 - frequency) / np.maximum(labeled[known], 1))
-    sampling = np.append(sampling, np.linalg.norm(sampling))[: len(pile)]  # Garbage is what the others leave.
-    margin = _Z_90 * np.hypot(_SAMPLING * sampling, _AMBIGUITY * ambiguous)
-    # The verdict against garbage may be wrong, so an interval also reaches around the count with it.
-    opinions = np.stack([pile, evidence.totals("if_open").pile])
-    bounds = np.clip([opinions.min(axis=0) - margin, opinions.max(axis=0) + margin], 0, pile.sum())
-    estimates = zip(evidence.classes, *np.round([pile, *bounds], 1).tolist(), strict=True)
+    if not (evidence.has_counts or audit.is_large_enough):
+        return {"label_frequency": None, "unlabeled_counts": None, "intervals_rest_on": None}
+    if audit.is_large_enough:
+        counts, basis = _with_audit(evidence, audit.counts(), random_labels)
+    elif random_labels:
+        counts, basis = _if_labels_are_random(evidence), "random labels"
+    else:
+        counts, basis = _however_labels_were_picked(evidence), "nothing"
+
+    answers, known = evidence.answers["class"][evidence.in_pile], len(evidence.known_classes)
+    answered = np.bincount(answers[answers != UNLABELED], minlength=len(evidence.classes))
+    bounds = [np.minimum(counts.low, counts.estimate), np.maximum(counts.high, counts.estimate)]
+    pile, low, high = np.clip([counts.estimate, *bounds], 0, (answers == UNLABELED).sum()) + answered
+    labeled = evidence.totals().labeled[:known]
+    frequency = labeled / np.maximum(labeled + pile[:known], 1e-9)
+    estimates = zip(evidence.classes, *np.round([pile, low, high], 1).tolist(), strict=True)
     return {
         "label_frequency": dict(zip(evidence.known_classes, frequency.tolist(), strict=True)),
         "unlabeled_counts": {name: {"estimate": n, "low": low, "high": high} for name, n, low, high in estimates},
+        "intervals_rest_on": basis,
     }
+
+
+def _deviations(evidence: Evidence) -> np.ndarray:
+    """Of the counts from the labels alone, if those are random."""
+    (labeled, pile, ambiguous), known = evidence.totals("uncorrected"), slice(len(evidence.known_classes))
+    size = np.maximum(labeled + pile, 1e-9)[known]
+    unlabeled, wrong = 1 - labeled[known] / size, evidence.table["p_wrong"].sum() / labeled.sum()
+    # A class's size is its labels over its label frequency, which that many labels fix only so well.
+    sampling = _SAMPLING * size * np.sqrt(unlabeled / np.maximum(labeled[known], 1))
+    of_known = np.hypot(sampling, pile[known] * np.hypot(_MIX_UPS * wrong, _TUNED * evidence.is_tuned))
+    # Garbage is what the others leave.
+    return np.hypot(np.append(of_known, np.linalg.norm(of_known))[: len(pile)], _AMBIGUITY * ambiguous)
+
+
+def _if_labels_are_random(evidence: Evidence) -> _Counts:
+    # The verdict against garbage may be wrong, so an interval also reaches around the count with it.
+    opinions = np.stack([evidence.totals(opinion).pile for opinion in ("best", "uncorrected", "if_open")])
+    margins = Z_90 * _deviations(evidence)
+    return _Counts(opinions[0], opinions.min(axis=0) - margins, opinions.max(axis=0) + margins)
+
+
+def _however_labels_were_picked(evidence: Evidence) -> _Counts:
+    """Picking can only hide a class among the garbage. At worst, all garbage is of the class that it is most like."""
+    estimate, low, high = _if_labels_are_random(evidence)
+    high = np.maximum(high, evidence.totals("if_closed").pile + Z_90 * _deviations(evidence))
+    low[len(evidence.known_classes) :] = 0
+    return _Counts(estimate, low, high)
+
+
+def _with_audit(evidence: Evidence, audited: Audited, random_labels: bool) -> tuple[_Counts, str]:
+    """The interval is the audit's own. The estimate leans on the model, as far as the audit bears that out."""
+    model, first = evidence.totals().pile, evidence.totals("uncorrected").pile
+    variances = _deviations(evidence) ** 2 + 1e-9
+    gaps = (audited.counts - first) ** 2 / (audited.variances + variances)
+    labels_hold = evidence.has_counts and not evidence.looks_picked and gaps.mean() < _CONTRADICTION
+    estimate = model
+    if labels_hold:
+        estimate = first + (model - first) * variances / (variances + audited.variances)
+    estimate = estimate.clip(np.maximum(audited.low, 0), np.maximum(audited.high, 0))
+    counts = _Counts(estimate * model.sum() / max(estimate.sum(), 1e-9), audited.low, audited.high)
+    vouched = _if_labels_are_random(evidence)
+    if random_labels and labels_hold and (vouched.high - vouched.low).sum() < (counts.high - counts.low).sum():
+        return _Counts(counts.estimate, vouched.low, vouched.high), "random labels"
+    return counts, "audit"
 
 
 def spread_over_folds(evidence: Evidence) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Picks the images worth a look."""
 
 import itertools
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +14,11 @@ from pu_lightning.data.images import Images
 from pu_lightning.heads import OTHER, UNLABELED
 from pu_lightning.recipes.evidence import Evidence
 from pu_lightning.recipes.plan import Plan
-from pu_lightning.results.suspects import rank_suspects
+from pu_lightning.results.pages import picture_of
+from pu_lightning.results.suspects import SUSPECT, rank_suspects
 
-NUM_SUSPECTS, FINDS_PER_CLASS, MAX_CLASSES, NUM_VIEWS = 20, 10, 30, 20
-_THUMBNAIL_SIDE = 96
+NUM_SUSPECTS, NUM_RANDOM, NUM_SUREST, MAX_CLASSES, NUM_VIEWS = 20, 6, 3, 30, 20
+_THUMBNAIL_SIDE, _VIEW_SIDE = 160, 96
 
 
 class Picture(NamedTuple):
@@ -33,32 +33,44 @@ class PicturedSuspect(NamedTuple):
     suggested_label: str
 
 
+class Finds(NamedTuple):
+    """Among the images of the pile that the model gives to one class."""
+
+    at_random: list[Picture]
+    surest: list[Picture]
+
+
 class Gallery(NamedTuple):
     suspects: list[PicturedSuspect]
-    finds: dict[str, list[Picture]]  # The pile's surest images of each class.
+    finds: dict[str, Finds]
     views: list[Image.Image]  # A batch as the network saw it.
 
 
 def collect_gallery(evidence: Evidence, images: Images, plan: Plan) -> Gallery:
-    are_images = not plan.preprocessing.embedding_width
-    thumbnail = replace(plan.preprocessing, stored_size=_THUMBNAIL_SIDE, grey=False, interpolation="bilinear")
-
     def picture(row: int, probability: float) -> Picture:
-        pixels = decode_rows(images, thumbnail, np.array([row])).pixels[0].numpy()
-        return Picture(images.ids([row])[0], Image.fromarray(pixels) if are_images else None, float(probability))
+        image = picture_of(images, int(row), plan.preprocessing, _THUMBNAIL_SIDE)
+        return Picture(images.ids([row])[0], image, float(probability))
 
     suspects = [
         PicturedSuspect(picture(row, p_wrong), given, suggested)
         for row, given, suggested, p_wrong in itertools.islice(rank_suspects(evidence), NUM_SUSPECTS)
+        if p_wrong >= SUSPECT
     ]
-    finds, sureness = {}, evidence.table["best_guess_p"]
+    guesses, sureness, rng = (
+        evidence.table["best_guess"],
+        evidence.table["best_guess_p"],
+        np.random.default_rng(plan.seed),
+    )
+    is_open = evidence.in_pile & (evidence.answers["class"] == UNLABELED)
+    sizes, finds = np.bincount(guesses[is_open], minlength=len(evidence.classes)), {}
+    largest = np.argsort(-sizes, kind="stable")[:MAX_CLASSES]
     for index, name in enumerate(evidence.classes):
-        if index < MAX_CLASSES or name == OTHER:
-            found = np.flatnonzero((evidence.labels == UNLABELED) & (evidence.table["best_guess"] == index))
-            surest = found[np.argsort(-sureness[found], kind="stable")[:FINDS_PER_CLASS]]
-            finds[name] = [picture(evidence.rows[at], sureness[at]) for at in surest]
-    shown = {name: pictures for name, pictures in finds.items() if pictures}
-    return Gallery(suspects, shown, _sample_views(images, evidence.rows, plan) if are_images else [])
+        if sizes[index] and (index in largest or name == OTHER):
+            found = np.flatnonzero(is_open & (guesses == index))
+            chosen = rng.permutation(found)[:NUM_RANDOM], found[np.argsort(-sureness[found])[:NUM_SUREST]]
+            finds[name] = Finds(*([picture(evidence.rows[at], sureness[at]) for at in each] for each in chosen))
+    views = [] if plan.preprocessing.embedding_width else _sample_views(images, evidence.rows, plan)
+    return Gallery(suspects, finds, views)
 
 
 def _sample_views(images: Images, rows: np.ndarray, plan: Plan) -> list[Image.Image]:
@@ -66,4 +78,4 @@ def _sample_views(images: Images, rows: np.ndarray, plan: Plan) -> list[Image.Im
     pixels = decode_rows(images, plan.preprocessing, rng.choice(rows, NUM_VIEWS)).pixels
     draws = torch.from_numpy(rng.uniform(-1, 1, (NUM_VIEWS, NUM_DRAWS))).float()
     views = augment(pixels, draws, plan.preprocessing, plan.augmentation, plan.flip)
-    return [to_pil_image(view).resize((_THUMBNAIL_SIDE,) * 2) for view in views]
+    return [to_pil_image(view).resize((_VIEW_SIDE,) * 2) for view in views]

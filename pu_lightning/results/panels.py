@@ -4,6 +4,7 @@ from typing import Any
 
 import wandb
 
+from pu_lightning.recipes.evidence import MAX_CHARTED_CLASSES
 from pu_lightning.results.curves import STEP
 from pu_lightning.results.gallery import Gallery
 
@@ -36,6 +37,10 @@ def final_panels(summary: dict[str, Any], gallery: Gallery, with_images: bool) -
             for name, count in (summary["unlabeled_counts"] or {}).items()
         ],
     )
+    panels["answers"] = summary["answers"]
+    if counted := summary["unlabeled_counts"]:
+        panels["interval_width"] = sum(each["high"] - each["low"] for each in counted.values()) / len(counted)
+        panels |= {f"in_the_pile/{name}": counted[name]["estimate"] for name in list(counted)[-MAX_CHARTED_CLASSES:]}
     panels["mix_ups"] = wandb.Table(["class", "label", "images"], [list(row.values()) for row in summary["mix_ups"]])
     panels["suspects"] = suspects = wandb.Table(
         ["id", "given label", "suggested label", "p wrong"],
@@ -64,6 +69,11 @@ def workspace(entity: str, project: str) -> Any:
 
     sections = {
         "Findings": [panels.WeavePanelSummaryTable(table_name=name) for name in ("counts", "suspects", "mix_ups")],
+        "Rounds compared": [
+            panels.BarPlot(title="Accuracy in the pile, by the audit", metrics=["audit/accuracy"]),
+            panels.BarPlot(title="Answers", metrics=["answers"]),
+            panels.BarPlot(title="Mean width of the intervals", metrics=["interval_width"]),
+        ],
         "Quality": [chart(name) for name in _CHARTS],
         "Heads compared": [
             by_head("Test accuracy", "test/accuracy"),

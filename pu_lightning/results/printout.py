@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pu_lightning.heads import OTHER
 from pu_lightning.terminal import table
 
 MAX_PRINTED_CLASSES = 30
@@ -23,12 +24,36 @@ def describe_scores(metrics: dict[str, float]) -> list[str]:
     return lines
 
 
+def headline(summary: dict[str, Any]) -> list[str]:
+    """For someone who knows nothing of how it was found. Before format 4, all intervals rested on random labels."""
+    lines, counts, audit = [], summary["unlabeled_counts"] or {}, summary.get("audit")
+    basis, pile = summary.get("intervals_rest_on", "random labels"), sum(each["estimate"] for each in counts.values())
+    if pile:
+        other = counts.get(OTHER, {"estimate": 0, "low": 0, "high": 0})
+        likely, least, most = (f"{max(pile - other[name], 0):,.0f}" for name in ("estimate", "high", "low"))
+        belong = f"of the {pile:,.0f} unlabeled images belong to your classes"
+        if basis == "nothing":
+            lines.append(f"At least {least} {belong}. The best guess is {likely}, and only an audit can check it.")
+        else:
+            why = (
+                f"going by an audit of {audit['images']:,}"
+                if audit and basis == "audit"
+                else "if the labels are random"
+            )
+            lines.append(f"About {likely} {belong}: from {least} to {most}, {why}.")
+    if audit and "audit/accuracy" in summary["metrics"]:
+        right, low, high = audit["accuracy"].values()
+        lines.append(f"By the audit, {right:.0%} of the pile is sorted correctly: from {low:.0%} to {high:.0%}.")
+    return lines
+
+
 def describe_summary(summary: dict[str, Any]) -> str:
     lines, warnings = describe_scores(summary["metrics"]), list(summary["warnings"])
     if summary.get("learned_nothing"):
         lines.insert(0, warnings.pop(0))
+    lines += ["", *headline(summary)]
     if summary["unlabeled_counts"]:
-        lines += ["", _counts_table(summary), ""]
+        lines += [_counts_table(summary), ""]
     if "count_error" in summary["metrics"]:
         lines.append(f"Label frequencies are off by {summary['metrics']['count_error']:.1%} on average.")
     return "\n".join(lines + [f"Warning: {warning}" for warning in warnings])

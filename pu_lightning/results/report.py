@@ -1,17 +1,14 @@
 """`report.html`: one page that needs nothing but a browser."""
 
-import base64
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
-from PIL import Image
 
 from pu_lightning.results.gallery import Gallery
-from pu_lightning.results.printout import MAX_PRINTED_CLASSES, describe_scores
+from pu_lightning.results.pages import render
+from pu_lightning.results.printout import MAX_PRINTED_CLASSES, describe_scores, headline
 from pu_lightning.storage import write_text
 
 _CURVES = {
@@ -27,16 +24,11 @@ def write_report(path: Path, summary: dict[str, Any], gallery: Gallery, steps: d
     teacher = next((row["teacher/step"] for row in steps.values() if "teacher/step" in row), None)
     series = {title: [(step, row[key]) for step, row in steps.items() if key in row] for key, title in _CURVES.items()}
     counts = sorted((summary["unlabeled_counts"] or {}).items(), key=lambda item: -item[1]["estimate"])
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("pu_lightning.results", "."), autoescape=True)
-    environment.filters |= {
-        "data_uri": _data_uri,
-        "whole": "{:,.0f}".format,
-        "percent": "{:.1%}".format,
-        "short": "{:.3g}".format,
-    }
-    page = environment.get_template("report.html").render(
+    page = render(
+        "report.html",
         name=path.parent.name,
         summary=summary,
+        headline=headline(summary),
         scores=describe_scores(summary["metrics"]),
         counts=counts[:MAX_PRINTED_CLASSES],
         pile=sum(count["estimate"] for _, count in counts),
@@ -57,9 +49,3 @@ def _chart(title: str, points: Sequence[tuple[int, float]], mark: float | None) 
         "steps": x.max(),
         "mark": mark and mark / x.max(),
     }
-
-
-def _data_uri(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

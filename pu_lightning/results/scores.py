@@ -79,7 +79,7 @@ def compare_with_truth(
 ) -> tuple[dict[str, Any], float]:
     """A simulation's true frequencies and counts, and the mean relative error of `frequencies`."""
     known, truth = len(frequencies), training_classes[evidence.rows]
-    pile = np.bincount(truth[evidence.labels == UNLABELED], minlength=known + 1)
+    pile = np.bincount(truth[evidence.in_pile], minlength=known + 1)
     true_frequency = 1 - pile[:known] / np.bincount(truth, minlength=known)[:known]
     error = np.abs(np.array(list(frequencies.values())) / np.maximum(true_frequency, 1e-9) - 1).mean().item()
     return {

@@ -11,6 +11,7 @@ from pu_lightning.heads import UNLABELED
 from pu_lightning.recipes.evidence import Evidence
 from pu_lightning.results.tables import write_table
 
+SUSPECT = 0.3  # The `p_wrong` from which a label is worth a look.
 MAX_MIX_UPS, _FEWEST_MIXED_UP = 10, 3
 
 

@@ -18,6 +18,11 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
+def as_written(cell: str) -> str:
+    """What a reader finds in the file."""
+    return as_text(cell).encode(errors="backslashreplace").decode()
+
+
 def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)

@@ -1,20 +1,40 @@
 """What else is worth trying after a run, and what it would cost."""
 
+import itertools
+import shlex
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.plan import Plan
+from pu_lightning.run.directory import RunDirectory
 from pu_lightning.run.facts import Facts, Hardware
 from pu_lightning.run.resolution import resolve
 from pu_lightning.run.settings import Settings
+from pu_lightning.terminal import shown
 
 _ENOUGH_LABELS, _ENOUGH_PER_CLASS = 500, 50
 _ROOM_TO_GAIN = 0.05  # The share of the held-out labels that the frozen fit misses, beyond those that look wrong.
 _COST_OF_A_STEP = {"32-true": 3.5, "bf16-mixed": 1.4}  # Against embedding the same images.
+
+
+def next_step(run: RunDirectory, summary: dict[str, Any], in_memory: bool) -> str:
+    """A review, into a file that no earlier round has used."""
+    names = (f"answers{f'-{number}' * (number > 1)}.csv" for number in itertools.count(1))
+    table = next(name for name in names if not Path(name).exists())
+
+    def command(name: str, output: str) -> str:
+        typed = shlex.join(["python", "-m", "pu_lightning", name, shown(run.path), "--output", output])
+        return f'\n  pu_lightning.{name}(run, "{output}")' if in_memory else f"\n  {typed}"
+
+    if summary["intervals_rest_on"] == "audit":
+        return f"Next, sort the pile:{command('sort', 'sorted')}\nOr narrow the intervals further:{command('review', table)}"
+    has_pile = any(count["estimate"] for count in (summary["unlabeled_counts"] or {}).values())
+    return f"Next, check {'the counts on a few images' if has_pile else 'the suspects'}:{command('review', table)}"
 
 
 def advise_on_fine_tuning(

@@ -27,7 +27,8 @@ _EXPERIMENT = re.compile(
 )
 # Where the data is and how it is read. A run knows its data by its fingerprints, so a folder may move.
 _WHEREABOUTS = {
-    f"data.{name}" for name in ("source", "labels", "unlabeled", "image_column", "label_column", "odd_labels")
+    f"data.{name}"
+    for name in ("source", "labels", "unlabeled", "answers", "image_column", "label_column", "odd_labels")
 }
 _LIGHTNING_DEFAULTS = {
     name: parameter.default
@@ -44,6 +45,9 @@ class Config:
         for key in ("data.source", "data.labels", "data.unlabeled", "model.teacher", "model.weights"):
             if options[key] and options[key] != FOLDERS:
                 options[key] = absolute_source(options[key])
+        if answers := options.data.answers:
+            paths = [answers] if isinstance(answers, str) else answers
+            options.data.answers = [absolute_source(path) for path in paths]
         self.run = RunDirectory(options.run_dir or self.default_directory())
         options.run_dir = str(self.run.path)
 

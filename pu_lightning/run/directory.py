@@ -1,6 +1,8 @@
 """Where a run keeps its files, and who may write there."""
 
 import fcntl
+import itertools
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -32,6 +34,13 @@ class RunDirectory:
 
     def files(self) -> list[Path]:
         return [path for path in vars(self).values() if path not in (self.path, self._lock)]
+
+    def next_round(self) -> Path:
+        """A free name beside this one: day2 after day1, and photos-2 after photos."""
+        match = re.fullmatch(r"(.*\D|)(\d{1,3})", self.path.name)
+        stem, number = (match[1], int(match[2])) if match else (f"{self.path.name}-", 1)
+        names = (self.path.with_name(f"{stem}{later}") for later in itertools.count(number + 1))
+        return next(path for path in names if not path.exists())
 
     def has_progress(self) -> bool:
         return self.marker.exists() and (self.checkpoint.exists() or self.summary.exists())

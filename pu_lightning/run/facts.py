@@ -34,6 +34,7 @@ class Facts:
     teacher: Classifier | None = None
     own_weights: tuple[str, dict[str, Any]] | None = None  # The timm name and the arguments that load them.
     trial: Trial | None = None
+    has_known_garbage: bool = False  # Some label or answer is (other).
 
     @classmethod
     def of(cls, train: Split, settings: Settings) -> Self:
@@ -42,7 +43,10 @@ class Facts:
         teacher = Classifier.load(model.teacher) if model.teacher else None
         has_own = model.weights or names_own_weights(model.backbone)
         own_weights = with_own_weights(model.backbone, model.backbone_args or {}, model.weights) if has_own else None
-        return cls(train.classes, train.num_labeled, train.num_unlabeled, images, teacher, own_weights)
+        has_known_garbage = bool((train.answers["class"] == len(train.classes)).any())
+        return cls(
+            train.classes, train.num_labeled, train.num_unlabeled, images, teacher, own_weights, None, has_known_garbage
+        )
 
     @property
     def num_images(self) -> int:

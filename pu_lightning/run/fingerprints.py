@@ -4,6 +4,7 @@ from pu_lightning.data.cache import Cache
 from pu_lightning.data.splits import Split
 from pu_lightning.data.truth import Truth
 from pu_lightning.errors import require
+from pu_lightning.heads import UNLABELED
 from pu_lightning.run.directory import RunDirectory
 from pu_lightning.storage import digest
 
@@ -13,7 +14,9 @@ def fingerprints(train: Split, truth: Truth, cache: Cache) -> dict[str, str]:
     scored = [
         digest(name, cache.keys(split.images), split.labels, *split.classes) for name, split in truth.splits.items()
     ]
+    is_answered = (train.answers["class"] != UNLABELED).any()
     return {
+        "answers": digest(train.answers.tobytes()) if is_answered else "",
         "data": digest("\0".join(train.images.ids(range(len(train.images)))), train.labels, *train.classes),
         "images": digest(cache.keys(train.images)),
         "scored": digest(*scored, "" if truth.training_classes is None else truth.training_classes),
@@ -22,10 +25,12 @@ def fingerprints(train: Split, truth: Truth, cache: Cache) -> dict[str, str]:
 
 def require_the_same_data(run: RunDirectory, train: Split, truth: Truth, cache: Cache) -> None:
     record = run.record()  # In format 1, it knew the images by their names alone.
+    record.setdefault("answers", "")
     changed = {name for name, value in fingerprints(train, truth, cache).items() if record.get(name, value) != value}
+    what = "answers" if changed == {"answers"} else "images or labels"
     require(
         changed <= {"scored"},
-        f"The images or labels have changed since {run.path} started. Undo that, or choose another --run_dir.",
+        f"The {what} have changed since {run.path} started. Undo that, or choose another --run_dir.",
     )
     require(
         not (changed and run.summary.exists()),

@@ -13,6 +13,7 @@ from pu_lightning.data.truth import Truth, without_copies
 from pu_lightning.errors import UserError, one_line, require
 from pu_lightning.heads import UNLABELED
 from pu_lightning.model.classifier import Classifier
+from pu_lightning.recipes.correction.correct import correct
 from pu_lightning.recipes.evidence import MAX_CHARTED_CLASSES
 from pu_lightning.recipes.plan import Plan, Trained
 from pu_lightning.results.gallery import collect_gallery
@@ -24,7 +25,7 @@ from pu_lightning.results.scores import Scores, score_split
 from pu_lightning.results.summary import summarise
 from pu_lightning.results.suspects import write_suspects
 from pu_lightning.results.tables import write_table
-from pu_lightning.run.advice import advise_on_fine_tuning
+from pu_lightning.run.advice import advise_on_fine_tuning, next_step
 from pu_lightning.run.building import build_recipe, quiet_libraries
 from pu_lightning.run.config import Config
 from pu_lightning.run.directory import RunDirectory
@@ -46,7 +47,8 @@ def fit(config: Config) -> dict[str, Any]:
     if resuming := run.has_progress():
         config = config.continuing()
     settings = config.settings
-    (train, truth, notes), cache = settings.read_data(), settings.open_cache()
+    cache = settings.open_cache()
+    train, truth, notes = settings.read_data(cache)
     if resuming:
         require_the_same_data(run, train, truth, cache)
     if run.summary.exists():
@@ -78,18 +80,20 @@ def fit(config: Config) -> dict[str, Any]:
         log = RunLog(run.metrics, resuming, wandb)
 
         trained = recipe.train(log)
+        correct(trained, plan)
         if is_first_rank():
             trained.classifier.learned_nothing = learned_nothing(trained.evidence)
             trained.classifier.save(run.model)
         scores = _score(trained.classifier, truth, cache, reuse_features=trained.is_frozen)
         summary = {}
         if is_first_rank():
-            summary = summarise(trained.evidence, scores, truth.training_classes, cache.warnings)
+            summary = summarise(trained.evidence, scores, truth.training_classes, cache.warnings, plan.random_labels)
             summary["images_per_second"] = trained.images_per_second
             _publish(run, summary, trained, plan, train, cache, log)
         summary = ranks.from_first(summary)
     advice = advise_on_fine_tuning(settings, plan, facts, summary, trained.classifier)
     say(f"\n{describe_summary(summary)}{advice}\nThe model, its predictions and report.html are in {run.path}")
+    say(next_step(run, summary, in_memory="source" in settings.data.objects))
     return summary
 
 
@@ -110,7 +114,7 @@ def _publish(
     write_suspects(run.suspects, trained.evidence, train.images)
     _write_skipped(run, cache)
     with atomic_write(run.labeled_keys) as file:
-        np.save(file, cache.keys(train.images)[train.labels != UNLABELED])
+        np.save(file, cache.keys(train.images)[(train.labels != UNLABELED) | (train.answers["class"] != UNLABELED)])
     charted = list((summary["label_frequency"] or {}).items())[:MAX_CHARTED_CLASSES]
     log.log_closing(summary["metrics"] | {f"label_frequency/{name}": c for name, c in charted}, trained.steps)
     gallery = collect_gallery(trained.evidence, train.images, plan)

@@ -6,6 +6,7 @@ import torch
 
 from pu_lightning.data.splits import Split
 from pu_lightning.data.truth import Truth
+from pu_lightning.heads import OTHER
 from pu_lightning.model.own_weights import OVERLAY
 from pu_lightning.recipes.plan import Plan, Recipe
 from pu_lightning.results.printout import MAX_PRINTED_CLASSES
@@ -18,6 +19,8 @@ from pu_lightning.terminal import table
 def describe_run(config: Config, plan: Plan, recipe: Recipe, train: Split, truth: Truth, notes: list[str]) -> str:
     settings, automatic = config.settings, config.automatic()
     rows = [(name, f"{count:,}") for name, count in zip(train.classes, train.label_counts, strict=True)]
+    negatives = int(train.answers["is_negative"].sum())
+    rows += [(OTHER, f"{negatives:,}")] if negatives else []
     others = "".join(f", {len(split.labels):,} for {name}" for name, split in truth.splits.items() if split.classes)
     hardware = torch.cuda.get_device_name(recipe.device) if plan.on_gpu else "CPU"
     how = "frozen" if plan.frozen else "fine-tuned" if plan.pretrained else "from scratch"
@@ -25,7 +28,8 @@ def describe_run(config: Config, plan: Plan, recipe: Recipe, train: Split, truth
     chosen = ", ".join(f"{key}={value}" for key, value in settled_options(plan).items() if key in automatic)
     return "\n".join(
         [
-            f"{settings.data.source}: {train.num_labeled:,} labeled images, {train.num_unlabeled:,} unlabeled{others}",
+            f"{settings.data.source}: {train.num_labeled + negatives:,} labeled images, "
+            f"{train.num_unlabeled - negatives:,} unlabeled{others}",
             *notes,
             table(["class", "labels"], rows, MAX_PRINTED_CLASSES),
             f"Model: {describe_head(plan, train)} on {plan.backbone}, {how}",

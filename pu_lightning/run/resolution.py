@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from pu_lightning.errors import require
-from pu_lightning.heads import head_from_dict
+from pu_lightning.heads import OTHER, head_from_dict
 from pu_lightning.model.backbones import EMBEDDINGS, PIXELS, SMALL_CONVNET, backbone_config, family_by_name
 from pu_lightning.model.preprocessing import SMALL_IMAGE
 from pu_lightning.recipes.defaults import (
     DEFAULT_BACKBONE,
     LIGHT_BACKBONE,
     PIXELS_SIZE,
+    SMALLEST_FOR_WEIGHTS,
     Auto,
     choose_affordable_size,
     choose_batch_size,
@@ -27,7 +28,6 @@ from pu_lightning.run.settings import Settings, TrainerSettings
 
 ENOUGH_LABELS_TO_TUNE = 1000
 _NEARLY, _FAINT = 0.75, 0.1  # A share of a gain in the trial, and a gain that may be luck.
-SMALLEST_FOR_WEIGHTS = 24  # In smaller images, a pretrained backbone finds little that it knows.
 
 
 def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
@@ -46,6 +46,11 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
     head = head_from_dict(teacher.head.as_dict()) if teacher else model.head
     models_labeling = head(len(facts.classes), True).models_labeling
     garbage = _choose_garbage(model.garbage, facts, models_labeling)
+    require(
+        garbage or not facts.has_known_garbage,
+        f"Some images are known to be {OTHER}, but the model has no class for them. "
+        "Remove --model.garbage false, from the teacher's run too if there is one.",
+    )
     framing = _unless_auto(data.framing, "whole")
     affordable = choose_affordable_size(facts.num_images, on_gpu, hardware.cores)
     size = PIXELS_SIZE if facts.trial and backbone == PIXELS else data.image_size
@@ -73,6 +78,7 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
         garbage=garbage,
         consistency=_unless_auto(model.consistency, _usual_consistency(facts, models_labeling, frozen)),
         may_be_closed=garbage == "if_seen" and models_labeling and len(facts.classes) > 1,
+        random_labels=_unless_auto(data.random_labels, bool(data.simulate and data.simulate.picking == "random")),
         teacher=teacher,
         max_steps=max_steps,
         on_gpu=on_gpu,

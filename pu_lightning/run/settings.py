@@ -1,8 +1,10 @@
 """Every option of a run. These classes are the schema of a config, and their docstrings are `--help`."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
+from pu_lightning.data.answers import with_answers
 from pu_lightning.data.augmentation import Strength
 from pu_lightning.data.cache import DEFAULT_CACHE_DIR, Cache
 from pu_lightning.data.simulation import Simulation
@@ -15,6 +17,7 @@ from pu_lightning.heads import HeadFactory, ModifiedSoftmax
 from pu_lightning.model.preprocessing import Framing
 from pu_lightning.recipes.defaults import WEIGHT_DECAY, Auto
 from pu_lightning.recipes.plan import Compile, Consistency, Frozen, Garbage, OptimizerFactory, Precision
+from pu_lightning.run.picker import look_at
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class DataSettings:
             of IDX files or `digits`.
         labels: A table of labels, if it is not found by itself. `folders` takes the labels from the folders.
         unlabeled: A separate source, all of whose images join the pile.
+        answers: Files that `review` wrote and you filled in, as one path or [a.csv, b.csv].
+        random_labels: Vouch that the labeled images are a random sample of each class, for narrow intervals with no
+            audit. `auto` does only in a simulation that draws at random.
         image_size: The side of the backbone's input. `auto` suits the backbone, the images and the machine.
         batch_size: Images per step, over all devices and accumulated passes.
         image_column: The column of images or embeddings, if a table has several.
@@ -43,6 +49,8 @@ class DataSettings:
     source: str
     labels: str | None = None
     unlabeled: str | None = None
+    answers: list[str] | str | None = None
+    random_labels: bool | Auto = "auto"
     image_size: int | Auto = "auto"
     batch_size: int | Auto = "auto"
     image_column: str | None = None
@@ -69,6 +77,10 @@ class DataSettings:
             not (self.simulate and (self.unlabeled or "unlabeled" in self.objects)),
             "data.simulate needs the truth about every image. Remove it, or data.unlabeled.",
         )
+
+    @property
+    def answer_files(self) -> list[str]:
+        return [self.answers] if isinstance(self.answers, str) else self.answers or []
 
 
 @dataclass(frozen=True)
@@ -191,13 +203,17 @@ class Settings:
     wandb: WandbSettings = field(default_factory=WandbSettings)
     seed: int = 0
 
-    def read_data(self) -> tuple[Split, Truth, list[str]]:
+    def read_data(self, cache: Cache, with_its_answers: bool = True) -> tuple[Split, Truth, list[str]]:
         """Also notes on how the source was read."""
         data, given = self.data, self.data.objects.get
         columns = (data.image_column, data.label_column, data.id_column)
         choices = Choices(given("labels", data.labels), *columns, data.odd_labels, given("ids"))
         source = read_for_training(given("source", data.source), choices, given("unlabeled", data.unlabeled or None))
-        return *set_truth_apart(source, data.simulate, self.seed), source.notes
+        train, truth = set_truth_apart(source, data.simulate, self.seed, partial(look_at, cache, data.bands))
+        if data.answers and with_its_answers:
+            train, note = with_answers(train, data.answer_files, cache)
+            source.notes.append(note)
+        return train, truth, source.notes
 
     def open_cache(self) -> Cache:
         data = self.data

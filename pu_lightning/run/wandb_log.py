@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from pu_lightning.errors import one_line
 from pu_lightning.results.curves import STEP
 from pu_lightning.results.gallery import Gallery
+from pu_lightning.results.printout import headline
 from pu_lightning.run.directory import RunDirectory
 from pu_lightning.run.settings import WandbSettings
 from pu_lightning.terminal import say
@@ -65,9 +66,13 @@ class WandbLog:
             with _tolerating_failure():
                 from pu_lightning.results.panels import final_panels
 
-                if summary["learned_nothing"]:
-                    self.run.notes = summary["warnings"][0]
-                    self.run.tags = (*self.run.tags, "learned nothing")
+                self.run.notes = summary["warnings"][0] if summary["learned_nothing"] else " ".join(headline(summary))
+                tags = {
+                    "learned nothing": summary["learned_nothing"],
+                    "hand-picked": summary["hand_picking"] and summary["hand_picking"]["noticed"],
+                    "audited": summary["intervals_rest_on"] == "audit",
+                }
+                self.run.tags = (*self.run.tags, *(tag for tag, applies in tags.items() if applies))
                 self.run.log({**final_panels(summary, gallery, self.options.images), STEP: step})
                 if self.options.model:
                     self.run.log_artifact(model, name=f"model-{self.run.id}", type="model")

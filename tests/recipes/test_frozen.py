@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from pu_lightning import cli
+from pu_lightning.data.cache import Cache
 from pu_lightning.model.network import Network
 from pu_lightning.run.config import Config
 from tests.helpers import COLOURS, COMMAND, FROZEN, ROOT, noisy_image, read_csv, recipe_of, run_fit, write_pets
@@ -27,7 +28,7 @@ def test_a_linear_probe_on_pixels_is_one_layer_that_equals_its_members(tmp_path)
     recipe, log = recipe_of(tmp_path, *config, source="digits", model=[], steps=300)
     classifier, cross_fit = recipe.train(log).classifier, recipe.cross_fit
     assert (classifier.network.neck, classifier.network.linear.weight.shape) == (None, (2, 64))
-    test = Config.parse(config).settings.read_data()[1].splits["test"]
+    test = Config.parse(config).settings.read_data(Cache())[1].splits["test"]
     loader = recipe.cache.open("test", test, classifier.preprocessing, classifier.device, embedder=classifier)
     features = loader.store[loader.rows]
     logits = classifier.infer(features)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from pu_lightning.data.cache import Cache
 from pu_lightning.heads import ModifiedSoftmax, StandardSoftmax
 from pu_lightning.run.config import Config
 from tests.helpers import FROZEN, QUICKSTART, TINY, read_csv, run_fit
@@ -16,7 +17,9 @@ NOISE = ["--data.simulate.wrong_labels", "0.05", "--data.simulate.labels_on_garb
 )
 def test_wrong_labels_come_first_with_their_true_class(tmp_path, model):
     summary = run_fit(tmp_path, *NOISE, model=model, steps=400)
-    truth = np.array(summary["classes"])[Config.parse([*QUICKSTART, *NOISE]).settings.read_data()[1].training_classes]
+    truth = np.array(summary["classes"])[
+        Config.parse([*QUICKSTART, *NOISE]).settings.read_data(Cache())[1].training_classes
+    ]
     rows = read_csv(tmp_path / "suspects.csv")
     assert len(rows) == 202
     assert [float(row["p_wrong"]) for row in rows] == sorted((float(row["p_wrong"]) for row in rows), reverse=True)
@@ -30,7 +33,7 @@ def test_wrong_labels_come_first_with_their_true_class(tmp_path, model):
 def test_a_rarely_labeled_class_is_not_singled_out(tmp_path):
     frequencies = ["--data.simulate.label_frequency", "{zero: 0.8, one: 0.8, two: 0.8, three: 0.1}"]
     run_fit(tmp_path, *NOISE, *frequencies, "--model.backbone_args", '{"width": 8}', model=FROZEN, steps=300)
-    truth = Config.parse([*QUICKSTART, *NOISE, *frequencies]).settings.read_data()[1].training_classes
+    truth = Config.parse([*QUICKSTART, *NOISE, *frequencies]).settings.read_data(Cache())[1].training_classes
     accused = [row for row in read_csv(tmp_path / "suspects.csv")[:30] if row["given_label"] == "three"]
     assert sum(truth[int(row["id"])] == 3 for row in accused) <= 2
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from pu_lightning.data.appearance import Appearance
+from pu_lightning.data.cache import Cache
 from pu_lightning.model import classifier as classifier_module
 from pu_lightning.run.advice import advise_on_fine_tuning
 from pu_lightning.run.config import Config
@@ -58,7 +59,7 @@ def test_pixels_beat_features_that_are_blind(monkeypatch):
         classifier_module, "create_backbone", lambda name, *a: create(name, *a) if name == "pixels" else Blind()
     )
     settings = Config.parse([*QUICKSTART, *FROZEN]).settings
-    train = settings.read_data()[0]
+    train = settings.read_data(Cache())[0]
     facts = Facts.of(train, settings)
     trial = try_against_pixels(resolve(settings, facts, Hardware()), facts, train, settings.open_cache())
     assert trial.images == pytest.approx(600, abs=10)

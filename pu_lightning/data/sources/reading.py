@@ -16,7 +16,6 @@ from pu_lightning.data.sources.label_tables import read_label_tables
 from pu_lightning.data.sources.source import Choices, Source
 from pu_lightning.data.splits import PILE, TRAIN, split_named
 from pu_lightning.errors import require
-from pu_lightning.heads import OTHER
 
 DIGITS = "digits"
 MAX_CLASSES = 100_000
@@ -34,13 +33,13 @@ def absolute_source(source: str) -> str:
 def read_for_training(source: Any, choices: Choices, pile: Any = None) -> Source:
     """With the images of a separate `pile` added to its training split."""
     read = read_source(source, choices)
+    read[TRAIN] = read[TRAIN].with_negatives_apart()
     classes, name = read[TRAIN].classes, source if _is_name(source) else "the source"
     require(classes, f"No image in {name} has a label. Give each class a folder, or pass a table as --data.labels.")
     require(
         len(classes) <= MAX_CLASSES,
         f"{name} has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}. Check the label column.",
     )
-    require(OTHER not in classes, f"'{OTHER}' is the garbage class's name. Make those images unlabeled.")
     if pile is not None:
         if _is_name(pile) and _is_name(source):
             _require_no_overlap(pile, source)

@@ -19,6 +19,7 @@ CVAT_CLASSES = "synsets.txt"
 # What people call a table of labels, and what Roboflow, CVAT, FiftyOne and Label Studio call theirs.
 _SAYS_LABELS = re.compile(r".*label.*|_classes|_?annotations?|samples|result|project-\d+-at-.*", re.IGNORECASE)
 _NEVER_LABELS = re.compile(r"submission|(^|/)~\$", re.IGNORECASE)  # Kaggle's example, and Excel's lock file.
+_OUR_COLUMNS = [{"prediction", "confidence"}, {"reason", "ticket"}]  # Of what `predict` and `review` write.
 _SAMPLED_CELLS = 20
 
 
@@ -120,7 +121,7 @@ def _tables_in(listing: Listing, file: str, finder: Finder, has_classes: bool) -
         if stem == "labels" or (is_expected and not file.endswith(".json")):  # JSON is often about something else.
             raise
         return []
-    own = [sheet for sheet in sheets if not {"prediction", "confidence"} <= sheet.columns.keys()]  # Not from `predict`.
+    own = [sheet for sheet in sheets if not any(columns <= sheet.columns.keys() for columns in _OUR_COLUMNS)]
     return [Table(sheet, file) for sheet in own if _lists_images(sheet, finder, is_expected=stem == "labels")]
 
 

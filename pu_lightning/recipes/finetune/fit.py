@@ -99,7 +99,7 @@ class FineTuning:
         classifier = replace(self.student, network=module.result, garbage_is_empty=garbage_is_empty)
         least_memorised = replace(classifier, network=module.best.network) if module.best.step else classifier
         evidence = self._evidence(classifier, least_memorised)
-        return Trained(classifier, evidence, steps, speed, is_frozen=False)
+        return Trained(classifier, evidence, self.data.loader, steps, speed, is_frozen=False)
 
     def _fall_back(self) -> Trained:
         split, cache = self.data.split, self.data.cache
@@ -111,12 +111,12 @@ class FineTuning:
 
     def _evidence(self, classifier: Classifier, least_memorised: Classifier) -> Evidence:
         loader, held_out = self.data.loader, self.data.held_out
-        evidence = Evidence(classifier, loader)
+        evidence = Evidence(classifier, loader, is_tuned=True)
         for rows, images, labels in loader.in_order(loader.rows, "Predicting"):
             logits = classifier.infer(images)
             posterior = classifier.head.posterior(logits, labels)
             evidence.record_predictions(rows, logits, posterior)
-            evidence.record_counts(posterior, labels)
+            evidence.record_counts(rows, posterior)
         for rows, images, labels in loader.in_order(held_out.rows):
             evidence.record_held_out(rows, least_memorised.infer(images), labels, least_memorised.head, held_out)
         judge_labels(evidence, least_memorised, loader, self.plan)

@@ -28,7 +28,6 @@ from pu_lightning.recipes.finetune.compilation import CompiledLoss
 from pu_lightning.recipes.finetune.held_out import HeldOutScores
 from pu_lightning.recipes.finetune.running_means import RunningMeans
 from pu_lightning.recipes.finetune.survey import survey
-from pu_lightning.recipes.finetune.targets import beliefs
 from pu_lightning.recipes.plan import OptimizerFactory
 from pu_lightning.storage import FORMAT_VERSION, check_version
 from pu_lightning.terminal import say
@@ -123,7 +122,7 @@ class PUModule(LightningModule):
         # The likelihood of each row's outcome.
         loss = (batch.weights * head(logits, batch.labels)).sum()
         if targets is None and self.teacher is not None:
-            targets = beliefs(self.teacher.head, self.teacher(views), batch.labels)
+            targets = self.teacher.head.beliefs(self.teacher(views), batch.labels)
         if targets is not None:
             # Imitation takes its place, so the head stays the teacher's. DDP still waits for the head's gradient.
             loss = 0 * loss - (batch.weights * (targets * logits.log_softmax(dim=1)).sum(dim=1)).sum()

@@ -6,15 +6,9 @@ from torch import Tensor
 
 from pu_lightning import ranks
 from pu_lightning.data.loader import Loader
-from pu_lightning.heads import Head
 from pu_lightning.model.classifier import Classifier
 
 _KEPT_CLASSES = 8
-
-
-def beliefs(head: Head, logits: Tensor, labels: Tensor) -> Tensor:
-    """p(y | x, s). A plain head takes every outcome for certain and would repeat the labels, so it gives p(y | x)."""
-    return head.posterior(logits, labels) if head.models_labeling else logits.softmax(dim=1)
 
 
 class Targets:
@@ -27,7 +21,7 @@ class Targets:
         self.probabilities = torch.zeros(shape, device=teacher.device)
         self.classes = torch.zeros(shape, dtype=torch.int32, device=teacher.device)
         for own_rows, images, labels in loader.in_order(rows, "Teaching"):
-            top = beliefs(teacher.head, teacher.infer(images), labels).topk(shape[1])
+            top = teacher.head.beliefs(teacher.infer(images), labels).topk(shape[1])
             self.probabilities[own_rows], self.classes[own_rows] = top.values, top.indices.int()
         ranks.add_up(self.probabilities)
         ranks.add_up(self.classes)

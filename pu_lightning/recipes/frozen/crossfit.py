@@ -16,7 +16,7 @@ from pu_lightning.model.neck import LinearProjection, Neck, Projection
 from pu_lightning.model.network import Network
 from pu_lightning.recipes.frozen.blend import Blend
 from pu_lightning.recipes.frozen.ensemble import FOLDS, REGULARISERS, Ensemble
-from pu_lightning.recipes.frozen.pseudo_labels import Mixture, PseudoLabels
+from pu_lightning.recipes.frozen.pseudo_labels import MAX_CLASSES, Mixture, PseudoLabels
 from pu_lightning.recipes.plan import Plan
 from pu_lightning.terminal import progress_bar
 
@@ -26,7 +26,7 @@ GARBAGE_EVIDENCE, GARBAGE_EVIDENCE_PER_LABEL = 7.0, 0.06
 _MAX_BLENDED_LOGITS = 2_000_000  # L-BFGS goes over all of them at each of its steps.
 MAX_ROWS = 60_000  # Of labeled rows, and again of unlabeled ones. Their features are held in memory.
 QUICK_ROWS, QUICK_STEPS = 10_000, 200  # For a cross-fit that only advises, and must take seconds.
-_GRAPH_ROWS, _MAX_GRAPH_CLASSES = 20_000, 1000  # With more classes, so many rows would show the shape of none.
+_GRAPH_ROWS = 20_000
 _TRUST = 40  # How much more say the members with pseudo-labels start with, at one label a class.
 _RANKED_PILE = 3000  # Enough to tell clear garbage from doubtful.
 _STEPS_PER_REPORT = 25
@@ -99,7 +99,7 @@ class CrossFit:
         """For each view of garbage. A fold's are made without its labels."""
         labels, num_labels = self.labels[self.sample.rows], self.head.num_labels
         num_labeled = min((labels != UNLABELED).sum(), _GRAPH_ROWS // 2)
-        if num_labels > _MAX_GRAPH_CLASSES or not (labels == UNLABELED).any():
+        if num_labels > MAX_CLASSES or not (labels == UNLABELED).any():
             return []
         places = self._subsample((num_labeled, _GRAPH_ROWS - num_labeled)).rows
         folds = torch.from_numpy(self.folds[self.sample.rows[places]]).to(points.device)

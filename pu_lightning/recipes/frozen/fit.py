@@ -46,7 +46,7 @@ class FrozenFit:
         evidence = self._out_of_fold_evidence(loader)
         judge_labels(evidence, self.classifier, loader, self.plan, self.cross_fit)
         evidence.merge(self.device)
-        return Trained(self.classifier, evidence, self.plan.max_steps, speed, is_frozen=True)
+        return Trained(self.classifier, evidence, loader, self.plan.max_steps, speed, is_frozen=True)
 
     def fit(self, log: Log) -> Loader:
         """Completes `classifier`, and returns the loader of the features."""
@@ -73,10 +73,10 @@ class FrozenFit:
 
             member_logits = cross_fit.member_logits(features)
             unseen = cross_fit.own_fold(member_logits, rows)
-            evidence.record_counts(head.posterior(blend(unseen), labels), labels)
-            evidence.record_counts(open_blend.head.posterior(open_blend(unseen), labels), labels, "if_open")
+            evidence.record_counts(rows, head.posterior(blend(unseen), labels))
+            evidence.record_counts(rows, open_blend.head.posterior(open_blend(unseen), labels), "if_open")
             for fold, fold_logits in enumerate(blend(member_logits)):
-                evidence.record_counts(head.posterior(fold_logits, labels), labels, f"fold {fold}")
+                evidence.record_counts(rows, head.posterior(fold_logits, labels), f"fold {fold}")
 
             chosen = is_in_sample[rows]
             evidence.record_held_out(rows[chosen], blend(unseen)[chosen], labels[chosen], head, cross_fit.sample)

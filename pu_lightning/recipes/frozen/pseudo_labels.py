@@ -15,6 +15,7 @@ from pu_lightning.heads import UNLABELED
 from pu_lightning.recipes.frozen.borders import claim_clusters, disown_bare_parts
 from pu_lightning.recipes.frozen.neighbours import Graph, ridged
 
+MAX_CLASSES = 1000  # With more, the rows that a graph can hold would show the shape of none.
 _ROUNDS = 5
 _SPARSE = 0.32  # Garbage is first sought where labels are this thin, compared with the middle of their class.
 _SIZE_VARIANCE = 0.3  # Of the log of a class's size as one label finds it. It falls with the number of labels.
@@ -34,6 +35,26 @@ class Mixture:
         given = F.one_hot(labels + 1, self.num_labels + 1)[:, 1:].float()
         density, by_labels = self._label_density(given, labels == UNLABELED), self._by_labels_alone(given)
         return [(self._open if each else self._closed)(given, density.log(), by_labels) for each in with_garbage]
+
+    @property
+    def is_of_use(self) -> bool:
+        return self.num_labels <= MAX_CLASSES
+
+    def settle(self, logits: Tensor, given: Tensor, hold: float) -> Tensor:
+        """From logits with garbage last to shares in the classes and in clusters of garbage. It may `hold` to them."""
+        known, clusters = self.num_labels, self._garbage_clusters
+        shares = logits.softmax(dim=1)
+        shares = torch.cat([shares[:, :known], _k_means(self.graph.points, shares[:, known], clusters)], dim=1)
+        return self._rounds(
+            shares, given, hold * torch.cat([logits, logits[:, known:].expand(-1, clusters - 1)], dim=1)
+        )
+
+    def by_class(self, shares: Tensor) -> Tensor:
+        return torch.cat([shares[:, : self.num_labels], shares[:, self.num_labels :].sum(dim=1, keepdim=True)], dim=1)
+
+    @property
+    def _garbage_clusters(self) -> int:
+        return min(3 * max(self.num_labels, 12) // 2, len(self.points) // 20 + 1)
 
     def _by_labels_alone(self, given: Tensor) -> Tensor:
         """Logits of at most 0. They part classes whose images are each other's neighbours, given labels enough."""
@@ -57,14 +78,18 @@ class Mixture:
         return logits.softmax(dim=1)
 
     def _open(self, given: Tensor, log_density: Tensor, by_labels: Tensor) -> Tensor:
-        known, clusters = self.num_labels, min(3 * max(self.num_labels, 12) // 2, len(given) // 20 + 1)
+        known, clusters = self.num_labels, self._garbage_clusters
         is_garbage = F.pad(4 * log_density, (0, 1), value=4 * math.log(_SPARSE)).softmax(dim=1)[:, known:]
         own = (4 * log_density + by_labels).softmax(dim=1) * (1 - is_garbage)
         shares = torch.cat([own, _k_means(self.graph.points, is_garbage[:, 0], clusters)], dim=1)
         anchor = F.pad(1.5 * log_density + by_labels / 4, (0, clusters), value=1.5 * math.log(_SPARSE))
-        for _ in range(_ROUNDS):
-            shares = (self._refit(shares, F.pad(given, (0, clusters))) + anchor).softmax(dim=1)
+        shares = self._rounds(shares, given, anchor)
         return disown_bare_parts(self.points, claim_clusters(self.graph, shares, given), given)
+
+    def _rounds(self, shares: Tensor, given: Tensor, anchor: Tensor) -> Tensor:
+        for _ in range(_ROUNDS):
+            shares = (self._refit(shares, F.pad(given, (0, self._garbage_clusters))) + anchor).softmax(dim=1)
+        return shares
 
     def _refit(self, shares: Tensor, given: Tensor) -> Tensor:
         """One round: from each point's shares in the Gaussians to new logits of those shares."""

@@ -1,0 +1,1 @@
+"""Corrects a trained classifier for how its labels were picked, and by what people have answered since."""

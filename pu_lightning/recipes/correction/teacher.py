@@ -1,0 +1,76 @@
+"""Carries people's answers over to the images around them."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pu_lightning.heads import UNLABELED, StandardSoftmax
+from pu_lightning.model.neck import Projection
+from pu_lightning.recipes.frozen.blend import Blend
+from pu_lightning.recipes.frozen.neighbours import Graph
+from pu_lightning.recipes.frozen.pseudo_labels import Mixture
+
+_COMPONENTS = 128
+_FLOOR = 1e-4  # An opinion that is sure and wrong must not veto the others.
+_NOISE = 0.2  # The regression's ridge.
+_SHARPNESS = 8  # From its scores to logits.
+_DETAIL = 0.5  # The weight of a point's own position in the kernel, beside that of its neighbourhood.
+# The say that the classifier, the regression and the mixture start with, if labels look picked and if not.
+_SHARES_IF_PICKED, _SHARES = [0.2, 0.5, 0.3], [0.5, 0.3, 0.2]
+
+
+def projected(features: Tensor) -> Tensor:
+    projection = Projection(features.shape[1], min(_COMPONENTS, features.shape[1])).to(features.device)
+    projection.fit(features)
+    return projection(features)
+
+
+def neighbourhoods(graph: Graph) -> Tensor:
+    """Each point's direction, smoothed over the graph. A cluster's points then lie close together."""
+    return F.normalize(graph.spread(F.normalize(graph.points), reach=0.8, steps=10))
+
+
+class Teacher:
+    def __init__(self, mixture: Mixture, start: Tensor, places: Tensor, classes: Tensor, is_picked: bool) -> None:
+        """`start` is p(y | x, s) for each point. The `classes` of those at `places` are known."""
+        self.mixture, self.start, self.places, self.classes = mixture, start, places, classes
+        self.shares = _SHARES_IF_PICKED if is_picked else _SHARES
+        points, smooth = F.normalize(mixture.graph.points), neighbourhoods(mixture.graph)
+        self.kernel = (smooth @ smooth[places].T - 1).exp() + _DETAIL * (points @ points[places].T - 1).exp()
+
+    def teach(self, is_used: Tensor, is_fair: Tensor) -> Tensor:
+        """New probabilities for each point, from the known classes that `is_used` marks.
+
+        Those that are also fair weigh the opinions: no one had seen them when they were chosen, nor had the classifier.
+        """
+        places, classes, is_fair = self.places[is_used], self.classes[is_used], is_fair[is_used]
+        given = F.one_hot(classes, self.start.shape[1]).float()
+        judges = places[is_fair], classes[is_fair]
+        opinions = [_log(self.start), _SHARPNESS * _regression(self.kernel[:, is_used], places, given)]
+        logits = _blended(opinions, self.shares[:2], *judges)
+        if self.mixture.is_of_use:
+            logits[places[~is_fair]] = _log(given[~is_fair])
+            shares = self.mixture.settle(logits, torch.zeros_like(logits[:, 1:]), hold=1)
+            logits = _blended([*opinions, _log(self.mixture.by_class(shares))], self.shares, *judges)
+        return logits.softmax(dim=1).index_put((places,), given)
+
+
+def _regression(kernel: Tensor, places: Tensor, given: Tensor) -> Tensor:
+    """Kernel ridge, in which each of its own points gets what the others would have given it."""
+    inverse = torch.linalg.inv(kernel[places] + _NOISE * torch.eye(len(places), device=kernel.device))
+    weights = inverse @ given
+    scores = kernel @ weights
+    scores[places] = given - weights / inverse.diagonal()[:, None]
+    return scores
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp(min=_FLOOR).log()
+
+
+def _blended(opinions: list[Tensor], shares: list[float], places: Tensor, classes: Tensor) -> Tensor:
+    logits = torch.stack(opinions)[None]
+    head = StandardSoftmax(logits.shape[-1] - 1, garbage=True)  # To which garbage is unlabeled.
+    blend = Blend(0, shares, head).to(logits.device)
+    blend.fit(logits[:, :, places], classes.masked_fill(classes == head.num_labels, UNLABELED), logits.new_ones(1))
+    return blend(logits)

@@ -1,0 +1,1 @@
+"""What to ask people about a finished run, as a table and as a page."""
