@@ -28,6 +28,7 @@ QUICKSTART = ["--config", str(ROOT / "configs/quickstart.yaml")]
 TINY = ["--model.backbone_args", '{"width": 8}', "--data.batch_size", "32"]
 FROZEN = ["--model.frozen", "true", "--model.backbone", "small_convnet"]  # Random features: tests download nothing.
 COMMAND = [sys.executable, "-m", "pu_lightning"]
+HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1'
 COLOURS = {"cat": (220, 40, 40), "dog": (40, 40, 220), "leaf": (40, 200, 40)}
 
 
@@ -67,6 +68,23 @@ def error_of(args, capsys):
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def write_csv(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def fill_in(path, answer):
+    """Answers a review, from each row's id."""
+    return write_csv(path, [row | {"label": answer(row["id"])} for row in read_csv(path)])
+
+
+def pet_in(id):
+    return next((name for name in ("cat", "dog") if name in id), "(other)")
 
 
 def probabilities(path):

@@ -31,7 +31,7 @@ class _Line(NamedTuple):
 
 def with_answers(train: Split, paths: Sequence[str], cache: Cache) -> tuple[Split, str]:
     """Also a note on what was read. Of two files that answer for one image, the later counts."""
-    keys, lines, by_key = cache.keys(train.images), [], dict[int, int]()
+    keys, lines, by_key = cache.keys(train.images), list[_Line](), dict[int, int]()
     for path in paths:
         own = list(_read(Path(path), train, keys))
         answered = _without_contradictions(own, keys)
@@ -77,7 +77,7 @@ def _read(path: Path, train: Split, keys: np.ndarray) -> Iterator[_Line]:
     # Of an image's copies, the run keeps the first labeled one, or else the first.
     in_order = with_ticket[np.argsort(train.in_pile[with_ticket], kind="stable")][::-1]
     row_of_key = dict(zip(keys[in_order].tolist(), in_order.tolist(), strict=True))
-    row_of_id = {} if all(tickets) else _Names(train.images.ids(range(len(keys))))
+    row_of_id = _Names([] if all(tickets) else train.images.ids(range(len(keys))))
     classes = _Names([*train.classes, OTHER])
 
     for at, (id, label, ticket) in enumerate(zip(ids, labels, tickets, strict=True)):

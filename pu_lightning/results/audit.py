@@ -9,16 +9,18 @@ from pu_lightning.recipes.evidence import Evidence
 
 Z_90 = 1.645
 FEWEST_AUDITED = 10
-_SKEW = 0.2  # Errors are rare, so an audit that happens to show few also understates their variance.
+_SKEW = 0.1  # Errors are rare, so an audit that happens to show few also understates their variance.
+_UNSEEN = 2.3  # One audit in ten finds none of the misses of which it should have found so many.
 _PLAUSIBLE = 0.02  # A skipped image may be of any class that is this likely.
 _BRIER_PER_ERROR = 1.5
 
 
-def expected_margins(counts: np.ndarray, error_rate: float, audited: int) -> np.ndarray:
+def expected_widths(counts: np.ndarray, error_rate: float, audited: int) -> np.ndarray:
     """What an audit of this size should leave, if the errors fall on the classes as chance would have it."""
     left, spreads = max(counts.sum() - audited, 0), counts * (counts.sum() - counts)
     per_image = _BRIER_PER_ERROR * error_rate * spreads / max(spreads.sum(), 1)
-    return _margins(per_image * left * counts.sum() / audited, left / audited)
+    below, above = _margins(per_image * left * counts.sum() / audited, left / audited)
+    return below + above
 
 
 class Audited(NamedTuple):
@@ -59,12 +61,12 @@ class Audit:
         seen = reach @ (errors - weights @ errors) ** 2
         foreseen = reach.sum() * self.totals.ambiguous / max(left, 1)
         variances = np.maximum(seen, (seen + foreseen) / 2)
-        margins = _margins(variances, left * (weights @ weights)) + self.unaudited
+        below, above = _margins(variances, left * (weights @ weights)) + self.unaudited
 
         skipped = (left * weights + 1) * ~self.is_answered
         fewer = skipped @ np.where(probabilities < 1 - _PLAUSIBLE, probabilities, 0)
         more = skipped @ np.where(probabilities > _PLAUSIBLE, 1 - probabilities, 0)
-        return Audited(counts, variances + self.unaudited**2, counts - margins - fewer, counts + margins + more)
+        return Audited(counts, variances + self.unaudited**2, counts - below - fewer, counts + above + more)
 
     def describe(self) -> dict[str, Any]:
         """With the accuracy of guesses that had not seen the answer, in Wilson's interval."""
@@ -81,6 +83,11 @@ class Audit:
 
 
 def _margins(variances: np.ndarray, images_per_error: float) -> np.ndarray:
-    """Solves margin² = z² (variance + skew × margin × images per error)."""
+    """Below and above. Each solves margin² = z² (variance + skew × margin × images per error).
+
+    A small class may also hide among the last, which is garbage, without one of its images being drawn.
+    """
     half = Z_90**2 * _SKEW * images_per_error / 2
-    return half + np.sqrt(half**2 + Z_90**2 * variances)
+    margins = half + np.sqrt(half**2 + Z_90**2 * variances)
+    is_last = np.arange(len(margins)) == len(margins) - 1
+    return np.maximum(margins, _UNSEEN * images_per_error * np.stack([is_last, ~is_last]))

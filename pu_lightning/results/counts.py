@@ -10,7 +10,9 @@ from pu_lightning.results.audit import Z_90, Audit, Audited
 
 # The weights of the errors in an interval that rests on random labels. benchmarks/quality.py measures what they cover.
 _SAMPLING, _AMBIGUITY, _MIX_UPS = 0.8, 0.35, 0.4
-_TUNED = 0.06  # Of a class's size. Few held-out labels calibrate a backbone that has been trained.
+# A backbone that has been trained is calibrated on few held-out labels, and errs the same way for most classes.
+_TUNED, _LEAST_TUNED, _ALIKE = 1.4, 0.04, 0.6
+_UNLIKE_ITS_LABELS = 0.3  # Of the part of a class that may be hidden. Some of that looks like another class.
 _CONTRADICTION = 4  # The mean squared gap, in deviations, at which an audit refutes the counts from the labels.
 
 
@@ -54,9 +56,10 @@ def _deviations(evidence: Evidence) -> np.ndarray:
     unlabeled, wrong = 1 - labeled[known] / size, evidence.table["p_wrong"].sum() / labeled.sum()
     # A class's size is its labels over its label frequency, which that many labels fix only so well.
     sampling = _SAMPLING * size * np.sqrt(unlabeled / np.maximum(labeled[known], 1))
-    of_known = np.hypot(sampling, pile[known] * np.hypot(_MIX_UPS * wrong, _TUNED * evidence.is_tuned))
-    # Garbage is what the others leave.
-    return np.hypot(np.append(of_known, np.linalg.norm(of_known))[: len(pile)], _AMBIGUITY * ambiguous)
+    tuning = evidence.is_tuned * pile[known] * np.maximum(_TUNED / np.sqrt(labeled[known] + 1), _LEAST_TUNED)
+    of_known = np.linalg.norm([sampling, tuning, _MIX_UPS * wrong * pile[known]], axis=0)
+    of_garbage = max(np.linalg.norm(of_known), _ALIKE * tuning.sum())  # It is what the others leave.
+    return np.hypot(np.append(of_known, of_garbage)[: len(pile)], _AMBIGUITY * ambiguous)
 
 
 def _if_labels_are_random(evidence: Evidence) -> _Counts:
@@ -69,7 +72,9 @@ def _if_labels_are_random(evidence: Evidence) -> _Counts:
 def _however_labels_were_picked(evidence: Evidence) -> _Counts:
     """Picking can only hide a class among the garbage. At worst, all garbage is of the class that it is most like."""
     estimate, low, high = _if_labels_are_random(evidence)
-    high = np.maximum(high, evidence.totals("if_closed").pile + Z_90 * _deviations(evidence))
+    closed = evidence.totals("if_closed").pile
+    hidden = np.maximum(closed - evidence.totals("uncorrected").pile, 0)
+    high = np.maximum(high, closed + Z_90 * np.hypot(_deviations(evidence), _UNLIKE_ITS_LABELS * hidden))
     low[len(evidence.known_classes) :] = 0
     return _Counts(estimate, low, high)
 

@@ -67,7 +67,7 @@ def workspace(entity: str, project: str) -> Any:
         query, title = {"summaryTable": {"tableKey": f"{name}_table"}}, {"title": name.capitalize()}
         return panels.CustomChart(query=query, chart_name=spec, chart_fields=fields, chart_strings=title)
 
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Findings": [panels.WeavePanelSummaryTable(table_name=name) for name in ("counts", "suspects", "mix_ups")],
         "Rounds compared": [
             panels.BarPlot(title="Accuracy in the pile, by the audit", metrics=["audit/accuracy"]),

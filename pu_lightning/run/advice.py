@@ -32,7 +32,7 @@ def next_step(run: RunDirectory, summary: dict[str, Any], in_memory: bool) -> st
         return f'\n  pu_lightning.{name}(run, "{output}")' if in_memory else f"\n  {typed}"
 
     if summary["intervals_rest_on"] == "audit":
-        return f"Next, sort the pile:{command('sort', 'sorted')}\nOr narrow the intervals further:{command('review', table)}"
+        return f"Next, sort the pile:{command('sort', 'sorted')}\nOr narrow the intervals:{command('review', table)}"
     has_pile = any(count["estimate"] for count in (summary["unlabeled_counts"] or {}).values())
     return f"Next, check {'the counts on a few images' if has_pile else 'the suspects'}:{command('review', table)}"
 

@@ -27,7 +27,7 @@ def require_the_same_data(run: RunDirectory, train: Split, truth: Truth, cache: 
     record = run.record()  # In format 1, it knew the images by their names alone.
     record.setdefault("answers", "")
     changed = {name for name, value in fingerprints(train, truth, cache).items() if record.get(name, value) != value}
-    what = "answers" if changed == {"answers"} else "images or labels"
+    what = "answers or labels" if "answers" in changed and "images" not in changed else "images or labels"
     require(
         changed <= {"scored"},
         f"The {what} have changed since {run.path} started. Undo that, or choose another --run_dir.",

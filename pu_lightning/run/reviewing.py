@@ -17,7 +17,7 @@ from pu_lightning.model.classifier import Classifier, best_device
 from pu_lightning.recipes.correction.teacher import neighbourhoods, projected
 from pu_lightning.recipes.frozen.judges import embed_rows
 from pu_lightning.recipes.frozen.pseudo_labels import Mixture
-from pu_lightning.results.audit import FEWEST_AUDITED, expected_margins
+from pu_lightning.results.audit import FEWEST_AUDITED, expected_widths
 from pu_lightning.results.pages import picture_of
 from pu_lightning.results.review.next_images import most_useful
 from pu_lightning.results.review.page import PICTURE_SIDE, is_a_review_page, write_page
@@ -63,7 +63,7 @@ def review(run: FinishedRun, table: Path, audit: int | None, next: int | None, s
     size = usual_audit_size(len(classifier.classes)) if audit is None else audit
     name = f"{run.run.record()['id']} {table.absolute()}"  # Asking again gives the same page, which keeps its progress.
     columns = (unanswered["row"], run.keys, unanswered["guess"], unanswered["confidence"])
-    questions = draw_audit(*columns, size, len(pile), name)
+    questions = draw_audit(*columns, size, int(run.split.in_pile.sum()), name)
     questions += _suspects(run, suspects)
     questions += _next(run, classifier, questions, USUAL_NEXT if next is None else next)
     require(questions, "There is nothing to ask: no unanswered image and no suspect. Try --suspects 20.")
@@ -115,6 +115,8 @@ def choose_next(
 def _describe(run: FinishedRun, questions: list[Question], table: Path, page: Path) -> str:
     audit, suspects, next = (sum(each.reason == kind for each in questions) for kind in ("audit", "suspect", "next"))
     again = ["python", "-m", "pu_lightning", "fit", "--config", shown(run.run.config), "--data.answers+", str(table)]
+    if OTHER not in run.summary["classes"] and not len(run.pile):  # A suspect may turn out to be of none.
+        again += ["--model.garbage", "auto"]
     return "\n".join(
         [
             f"Asking about {len(questions):,} images: {audit:,} in a random audit, {suspects:,} suspect labels, "
@@ -134,7 +136,7 @@ def _promise(run: FinishedRun, asked: int) -> list[str]:
     doubt = max(1 - run.pile["confidence"].mean(), _LEAST_ERROR_RATE)
     error_rate = max(1 - earlier["accuracy"]["estimate"], doubt / 2) if earlier else doubt
     estimates, low, high = np.array([list(count.values()) for count in counts.values()]).T
-    now, then = (high - low).mean(), 2 * expected_margins(estimates, error_rate, audited).mean()
+    now, then = (high - low).mean(), expected_widths(estimates, error_rate, audited).mean()
     if then >= now:
         return [f"The audit checks the counts, but should leave their intervals {now:,.0f} images wide on average."]
     return [f"The audit should narrow the intervals from {now:,.0f} images to about {then:,.0f}, on average."]

@@ -62,7 +62,7 @@ def test_classes_are_in_natural_order(tmp_path):
         (["unlabeled/a.png", "b.png"], "", "No image .* has a label"),
         ([], "cat", "holds no images"),
         (["train/cat/a.png", "extra/b.png"], "", "extra beside its train folder"),
-        (["(other)/a.png", "cat/a.png"], "", "garbage class's name"),
+        (["(other)/a.png", "unlabeled/a.png"], "", "has a label"),
         (["cat/a.png", "dog/a.png"], "", "just one label"),
         (["pets/cat/a.png", "pets/dog/a.png", "unlabeled/a.png"], "", "only class, or hold the classes cat, dog"),
     ],

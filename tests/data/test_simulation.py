@@ -7,12 +7,13 @@ from pu_lightning.data.splits import Split
 from pu_lightning.errors import UserError
 from pu_lightning.heads import UNLABELED
 
+FEATURES = np.eye(4)[np.arange(4000) % 4] + np.random.default_rng(0).normal(0, 0.4, (4000, 4))
 SPLIT = Split(ArrayImages(np.zeros((4000, 1, 1), np.uint8)), np.arange(4000) % 4, ["0", "1", "2", "3"])
 GROUPS = {"low": [0, 1], "two": ["2"]}
 
 
 def simulate(seed=0, **options):
-    splits, truth = Simulation(**options).apply({"train": SPLIT, "test": SPLIT}, seed)
+    splits, truth = Simulation(**options).apply({"train": SPLIT, "test": SPLIT}, seed, look_at=lambda _: FEATURES)
     return splits["train"].labels, truth, splits["test"].labels
 
 
@@ -38,7 +39,7 @@ def test_confusions_say_where_wrong_labels_go():
 def test_only_drops_images_from_every_split_and_keeps_their_ids():
     pixels = np.arange(8, dtype=np.uint8).reshape(8, 1, 1)
     split = Split(ArrayImages(pixels), np.arange(8) % 4, SPLIT.classes)
-    splits, truth = Simulation({"three": [3]}, only=[3, "1"]).apply({"train": split, "test": split}, 0)
+    splits, truth = Simulation({"three": [3]}, only=[3, "1"]).apply({"train": split, "test": split}, 0, look_at=None)
     assert truth.tolist() == splits["test"].labels.tolist() == [1, 0, 1, 0]
     images = splits["train"].images
     assert (images.ids(range(4)), np.ravel(images.read([3, 0])).tolist()) == (["1", "3", "5", "7"], [7, 1])
@@ -69,3 +70,13 @@ def test_the_seed_decides():
 def test_impossible_simulations(options, message):
     with pytest.raises(UserError, match=message):
         simulate(**options)
+
+
+def test_clear_labels_are_far_from_other_classes_and_one_sided_ones_are_like_each_other():
+    picked = {way: simulate(label_frequency=0.1, picking=way)[0] == 0 for way in ("random", "clear", "one_sided")}
+    assert {each.sum() for each in picked.values()} == {100}
+    margins = FEATURES[:, 0] - FEATURES[:, 1:].max(axis=1)
+    assert margins[picked["clear"]].min() > 0 > margins[picked["random"]].min()
+    assert margins[picked["clear"]].mean() > margins[picked["random"]].mean() + 0.3
+    directions = FEATURES / np.linalg.norm(FEATURES, axis=1, keepdims=True)
+    assert directions[picked["one_sided"]].var(axis=0).sum() < 0.8 * directions[picked["random"]].var(axis=0).sum()

@@ -19,6 +19,7 @@ def test_each_caveat_names_its_cause_and_class(labels, frequency, spread, expect
         "classes": ["cat", "dog", "(other)"],
         "labels": {"cat": 50, "dog": labels},
         "label_frequency": {"cat": 0.3, "dog": frequency},
+        **dict.fromkeys(["audit", "hand_picking", "intervals_rest_on"]),
     }
     said = list(caveats(summary, has_pile=True, fold_spread=np.array([0, spread]), garbage_is_empty=False))
     assert len(said) == bool(expected)

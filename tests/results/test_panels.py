@@ -3,10 +3,11 @@ import re
 
 import wandb_workspaces.reports.v2 as panels
 
+import pu_lightning
 from pu_lightning.results.panels import workspace
 from tests import wandb_records
 from tests.faults import TWO_PHASES
-from tests.helpers import error_of, run_fit, write_images
+from tests.helpers import error_of, fill_in, run_fit, write_images
 
 
 def logged_by(run_dir):
@@ -21,8 +22,11 @@ def table_of(run_dir, name):
 def test_every_panel_shows_something_that_a_run_logs(tmp_path):
     options = ["--wandb.mode", "offline", "--model.consistency", "1", "--trainer.log_every_n_steps", "10"]
     options += ["--data.simulate.wrong_labels", "0.3"]  # Or there would be no mix-ups to list.
-    run_fit(tmp_path, *options, *TWO_PHASES, steps=40)
+    run_fit(tmp_path / "first", *options[2:])
+    review = pu_lightning.review(tmp_path / "first", tmp_path / "answers.csv", audit=20, next=0, suspects=0)
+    run_fit(tmp_path, *options, *TWO_PHASES, "--data.answers", fill_in(review.table, lambda _: "(other)"), steps=40)
     names, record = logged_by(tmp_path)
+    assert {"in_the_pile/zero", "in_the_pile/(other)"} <= names
     view = workspace("team", "project")
     assert view._to_model()
     for panel in (panel for section in view.sections for panel in section.panels):
@@ -32,7 +36,7 @@ def test_every_panel_shows_something_that_a_run_logs(tmp_path):
                 assert panel.y or any(re.match(panel.metric_regex, name) for name in names)
             case panels.BarPlot():
                 assert set(panel.metrics) <= names
-                assert panel.groupby.name in wandb_records.as_dict(record.config.update)
+                assert not panel.groupby or panel.groupby.name in wandb_records.as_dict(record.config.update)
             case panels.CustomChart():
                 columns = table_of(tmp_path, panel.query["summaryTable"]["tableKey"])["columns"]
                 assert set(panel.chart_fields.values()) <= set(columns)

@@ -23,9 +23,9 @@ def test_other_truths_change_the_scores_and_nothing_else(tmp_path, monkeypatch, 
     ]
     source, apply = write_images(tmp_path / "pets", *paths, size=(8, 8)), Simulation.apply
 
-    def with_lies(simulation, splits, seed):
+    def with_lies(simulation, splits, *rest):
         """The test images become large and grey, which would also move any `auto` that looked at them."""
-        splits, truth = apply(simulation, splits, seed)
+        splits, truth = apply(simulation, splits, *rest)
         pixels = np.random.default_rng(0).integers(0, 256, (500, 100, 100), np.uint8)
         test = replace(splits["test"], images=ArrayImages(pixels), labels=np.arange(500) % 2)
         return splits | {"test": test, "validation": Split(test.images, 1 - test.labels, test.classes)}, np.roll(

@@ -39,6 +39,8 @@ def test_a_finished_run_opens_and_predicts_the_same(stored, name, capsys):
     assert "40/40" in capsys.readouterr().out
     assert cli.main(["test", str(run_dir), "--data.source", str(write_pets(stored / "other"))]) == 0
     assert "Test: accuracy" in capsys.readouterr().out
+    assert pu_lightning.review(run_dir, stored / "answers.csv", audit=5, next=2).page.exists()
+    assert sum(pu_lightning.sort(run_dir, stored / "sorted").values()) == len(list(pets.glob("unlabeled/*")))
     assert {path: path.read_bytes() for path in before} == before
 
 

@@ -88,6 +88,10 @@ class _Correction:
             return self._refit(start[None])
         return None
 
+    @property
+    def _shows_garbage(self) -> bool:
+        return bool((self.answers["class"] == self.head.num_labels).any())
+
     def _known_classes(self) -> Tensor:
         """Answers, and labels that are likelier right than wrong."""
         is_doubted = self.evidence.table["p_wrong"][self.places] > 0.5
@@ -97,7 +101,9 @@ class _Correction:
     def _taught(self, start: Tensor, classes: Tensor) -> Tensor:
         """New probabilities for each fold, which has not seen that fold's answers."""
         known = (classes != UNLABELED).nonzero()[:, 0]
-        teacher = Teacher(self.mixture, start, known, classes[known], self.evidence.looks_picked)
+        if missed_garbage := self.classifier.garbage_is_empty and self._shows_garbage:
+            start = F.pad(start[:, :-1] / 2, (0, 1), value=1 / 2)
+        teacher = Teacher(self.mixture, start, known, classes[known], self.evidence.looks_picked or missed_garbage)
         is_fair, folds = self._tensor(self.evidence.in_pile[self.places])[known], self._tensor(self._folds())[known]
         return torch.stack([teacher.teach(folds != fold, is_fair) for fold in range(max(int(folds.max()) + 1, 1))])
 
@@ -111,7 +117,7 @@ class _Correction:
         inputs = network.last_inputs(self.features)
         layers = Refit(inputs, network.linear.weight.detach()).layers_for(beliefs, self.weights)
         refit_head(self.head, beliefs.mean(dim=0), self.labels, self.weights)
-        if self.classifier.garbage_is_empty and not (self.answers["class"] == self.head.num_labels).any():
+        if self.classifier.garbage_is_empty and not self._shows_garbage:
             layers = layers.without_garbage()
 
         audited = np.flatnonzero(self.answers["audit_weight"] > 0)

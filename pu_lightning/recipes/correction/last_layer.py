@@ -9,7 +9,7 @@ from torch import Tensor
 from pu_lightning.heads import NEVER, Head
 
 _DIRECTIONS = 256  # Of the layer's inputs. Only along these does it change.
-_RIDGE = 1.0
+_RIDGE, _FAINT_RIDGE = 3.0, 0.03
 
 
 class Layers(NamedTuple):
@@ -36,25 +36,26 @@ class Refit:
         _, lengths, axes = torch.svd_lowrank(centred, min(_DIRECTIONS, *inputs.shape), niter=1)
         # Nearly whitened, so that few steps do. Faint directions stay faint, and the ridge holds them.
         self.axes = axes * len(inputs) ** 0.5 / (lengths + lengths.median() + 1e-6)
-        self.points, self.before = centred @ self.axes, centred @ self.weight.T
+        # Rows come last, which is several times faster with few classes.
+        self.points, self.before = (centred @ self.axes).T.contiguous(), self.weight @ centred.T
         self.spread = self.before.std().clamp(min=1)
 
     def layers_for(self, beliefs: Tensor, weights: Tensor) -> Layers:
         """A layer for each set of `beliefs`: the old one scaled, plus a change. `weights` are those of the rows."""
         count, _, classes = beliefs.shape
-        shapes = [(count, 1, 1), (count, self.axes.shape[1], classes), (count, 1, classes)]
+        shapes = [(count, 1, 1), (count, classes, len(self.points)), (count, classes, 1)]
         scale, change, bias = parameters = [beliefs.new_zeros(shape, requires_grad=True) for shape in shapes]
-        weighted, before = beliefs * (weights / weights.mean())[:, None], self.before / self.spread
+        weighted, before = beliefs.mT.contiguous() * (weights / weights.mean()), self.before / self.spread
 
         def loss() -> Tensor:
-            logits = scale * before + self.points @ change + bias
-            ridge = _RIDGE * (change.square().sum() + scale.square().sum() / 100 + bias.square().sum() / 100) / 2
-            return (ridge - (weighted * logits.log_softmax(dim=2)).sum()) / len(weights)
+            logits = torch.addcmul(change @ self.points + bias, scale, before)
+            ridge = _RIDGE * change.square().sum() + _FAINT_RIDGE * (scale.square().sum() + bias.square().sum())
+            return (ridge / 2 - (weighted * logits.log_softmax(dim=1)).sum()) / len(weights)
 
         _minimise(loss, parameters)
         with torch.no_grad():
-            weight = scale / self.spread * self.weight + (self.axes @ change).mT
-            return Layers(weight, bias[:, 0] - weight @ self.centre)
+            weight = scale / self.spread * self.weight + change @ self.axes.T
+            return Layers(weight, bias[..., 0] - weight @ self.centre)
 
 
 def refit_head(head: Head, beliefs: Tensor, labels: Tensor, weights: Tensor) -> None:
@@ -73,7 +74,7 @@ def refit_head(head: Head, beliefs: Tensor, labels: Tensor, weights: Tensor) -> 
 
 
 def _minimise(loss: Callable[[], Tensor], parameters: Iterable[Tensor]) -> None:
-    optimizer = torch.optim.LBFGS(parameters, max_iter=50, history_size=10, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(parameters, max_iter=40, history_size=10, line_search_fn="strong_wolfe")
 
     def step() -> Tensor:
         optimizer.zero_grad()

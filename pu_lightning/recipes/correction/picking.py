@@ -13,7 +13,7 @@ from pu_lightning.recipes.frozen.neighbours import Graph
 from pu_lightning.recipes.frozen.pseudo_labels import Mixture
 
 # Around random labels, weak features stray into garbage about as much as into the other classes.
-_USUAL_GARBAGE, _USUAL_PER_OTHER_CLASS = 0.11, 0.75
+_USUAL_GARBAGE, _USUAL_PER_OTHER_CLASS = 0.08, 1.2
 _ENOUGH_CLASSES, _ENOUGH_KNOWN = 5, 0.15  # With fewer, or a smaller share, garbage is all that there is to stray into.
 _SAME_CLUSTER = 0.8  # A cosine between neighbourhoods.
 _MUCH_GARBAGE = 0.25

@@ -14,9 +14,10 @@ _COMPONENTS = 128
 _FLOOR = 1e-4  # An opinion that is sure and wrong must not veto the others.
 _NOISE = 0.2  # The regression's ridge.
 _SHARPNESS = 8  # From its scores to logits.
-_DETAIL = 0.5  # The weight of a point's own position in the kernel, beside that of its neighbourhood.
-# The say that the classifier, the regression and the mixture start with, if labels look picked and if not.
-_SHARES_IF_PICKED, _SHARES = [0.2, 0.5, 0.3], [0.5, 0.3, 0.2]
+_HOLD = 0.7  # How firmly the mixture is held to the other opinions.
+_DETAIL = 0.3  # The weight of a point's own position in the kernel, beside that of its neighbourhood.
+# The say that the classifier, the regression and the mixture start with, if the first is doubtful and if not.
+_SHARES_IF_DOUBTFUL, _SHARES = [0.1, 0.55, 0.35], [0.5, 0.3, 0.2]
 
 
 def projected(features: Tensor) -> Tensor:
@@ -31,10 +32,10 @@ def neighbourhoods(graph: Graph) -> Tensor:
 
 
 class Teacher:
-    def __init__(self, mixture: Mixture, start: Tensor, places: Tensor, classes: Tensor, is_picked: bool) -> None:
+    def __init__(self, mixture: Mixture, start: Tensor, places: Tensor, classes: Tensor, is_doubtful: bool) -> None:
         """`start` is p(y | x, s) for each point. The `classes` of those at `places` are known."""
         self.mixture, self.start, self.places, self.classes = mixture, start, places, classes
-        self.shares = _SHARES_IF_PICKED if is_picked else _SHARES
+        self.shares = _SHARES_IF_DOUBTFUL if is_doubtful else _SHARES
         points, smooth = F.normalize(mixture.graph.points), neighbourhoods(mixture.graph)
         self.kernel = (smooth @ smooth[places].T - 1).exp() + _DETAIL * (points @ points[places].T - 1).exp()
 
@@ -50,7 +51,7 @@ class Teacher:
         logits = _blended(opinions, self.shares[:2], *judges)
         if self.mixture.is_of_use:
             logits[places[~is_fair]] = _log(given[~is_fair])
-            shares = self.mixture.settle(logits, torch.zeros_like(logits[:, 1:]), hold=1)
+            shares = self.mixture.settle(logits, torch.zeros_like(logits[:, 1:]), _HOLD)
             logits = _blended([*opinions, _log(self.mixture.by_class(shares))], self.shares, *judges)
         return logits.softmax(dim=1).index_put((places,), given)
 

@@ -33,7 +33,7 @@ def draw_audit(
 ) -> list[Question]:
     """Doubtful images and small classes are drawn more often, and in an order in which any beginning is a sample too.
 
-    `rows` are the images without an answer, of `pile` in all. The `name` seeds the draw.
+    `rows` are the images without an answer, of a `pile` that counts copies too. The `name` seeds the draw.
     """
     interest = np.sqrt((1 - confidence + _LEAST_DOUBT) / np.sqrt(np.bincount(guesses)[guesses]))
     one_in = np.ceil(1 / (_EVEN_SHARE / max(len(rows), 1) + (1 - _EVEN_SHARE) * interest / interest.sum())).astype(int)
