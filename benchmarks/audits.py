@@ -45,12 +45,18 @@ Figures = dict[str, float]
 class Rounds(Problem):
     """One draw of labels, trained once."""
 
-    def __init__(self, args: list[str], directory: Path) -> None:
+    def __init__(self, args: list[str], directory: Path, rare: bool) -> None:
         super().__init__([*args, "--data.random_labels=false"])
+        if rare:
+            in_pile = np.flatnonzero(self.train.in_pile & (self.truth == 0))
+            kept = round((self.train.num_unlabeled - len(in_pile)) / 99)
+            rows = np.delete(np.arange(len(self.truth)), np.random.default_rng(0).permutation(in_pile)[kept:])
+            self.train, self.truth = self.train.take(rows), self.truth[rows]
         self.table, self.keys = directory / "answers.csv", self.cache.keys(self.train.images)
         self.settled, _ = make_plan(self.settings, self.train, self.cache)
         self.trained = build_recipe(self.settled, self.train, self.cache, RunDirectory(directory)).train(NoLog())
         self.uncorrected = self.accuracy(self.trained.evidence)
+        self.vouched = summarise(self.trained.evidence, [], self.truth, [], random_labels=True)
         self.first, self.summary = self.corrected(self.train)
 
     def corrected(self, train: Split) -> tuple[Evidence, dict[str, Any]]:
@@ -113,12 +119,14 @@ def plain_widths(truth: np.ndarray, size: int) -> np.ndarray:
     return 2 * pile * (np.sqrt(shrink * shares * (1 - shares) + shrink**2 / 4) / (1 + shrink)).mean(axis=0)
 
 
-def one_draw(args: list[str], cases: float, with_next: bool) -> list[Figures]:
+def one_draw(args: list[str], cases: float, with_next: bool, rare: bool) -> list[Figures]:
     with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stdout(io.StringIO()), quiet_libraries():
-        rounds = Rounds(args, Path(directory))
+        rounds = Rounds(args, Path(directory), rare)
         summary, classes = rounds.summary, len(rounds.summary["classes"])
         figures = {"accuracy, uncorrected": rounds.uncorrected, "accuracy": rounds.accuracy(rounds.first)}
         figures |= {"noticed": 100.0 * rounds.first.looks_picked, **score_counts(summary)}
+        if rounds.settings.data.simulate.picking == "random":
+            figures["covered, if vouched for"] = score_counts(rounds.vouched)["covered"]
         if with_next:
             pile = np.random.default_rng(rounds.settings.seed).permutation(rounds.first.rows[rounds.first.in_pile])
             for title, questions in [("50 next", rounds.useful(50)), ("100 random", rounds.asking(pile[:100]))]:
@@ -144,12 +152,13 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=500, help="classes × audits, for each set and way of picking")
     parser.add_argument("--labels_each", type=int, default=50)
     parser.add_argument("--next", action="store_true", help="also compare 50 useful labels with 100 random ones")
+    parser.add_argument("--rare", action="store_true", help="thin the first class out to 1%% of the pile")
     options, extra = parser.parse_known_args()
 
     def job(name: str, picking: str, seed: int) -> Any:
         args = Photos(options.photos / name, 0.6, options.labels_each, 0.25).arguments(Path(), seed)
         args += [f"--data.simulate.picking={picking}", "--data.workers=0", *extra]
-        return joblib.delayed(one_draw)(args, options.cases / len(options.seeds), options.next)
+        return joblib.delayed(one_draw)(args, options.cases / len(options.seeds), options.next, options.rare)
 
     cells = list(itertools.product(options.sets, options.pickings))
     jobs = (job(*cell, seed) for cell in cells for seed in options.seeds)

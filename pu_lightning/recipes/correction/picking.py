@@ -16,7 +16,7 @@ from pu_lightning.recipes.frozen.pseudo_labels import Mixture
 _USUAL_GARBAGE, _USUAL_PER_OTHER_CLASS = 0.08, 1.2
 _ENOUGH_CLASSES, _ENOUGH_KNOWN = 5, 0.15  # With fewer, or a smaller share, garbage is all that there is to stray into.
 _SAME_CLUSTER = 0.8  # A cosine between neighbourhoods.
-_MUCH_GARBAGE = 0.25
+_MUCH_GARBAGE, _MORE_IF_ALONE = 0.2, 0.15  # Growing a class that was right does harm, so it takes stronger signs.
 _MOST_RECLAIMED, _MOST_GROWTH = 0.5, 1.8  # What the classes get to start with: of the garbage, and of their own size.
 _SHARPNESS, _HOLD = 15, 0.75  # From cosines to logits, and how firmly the mixture is held to those.
 _JOINED, _JOINED_PAST_CLASSES = 0.15, 1.5
@@ -42,7 +42,7 @@ class Border:
         cuts_clusters = self.likeness.amax(dim=1).quantile(1 - self.known_share).item() >= _SAME_CLUSTER
         return Picking(
             noticed=is_surrounded and (can_compare or cuts_clusters),
-            classes_regrown=is_surrounded and cuts_clusters and garbage > _MUCH_GARBAGE,
+            classes_regrown=is_surrounded and cuts_clusters and garbage > _MUCH_GARBAGE + _MORE_IF_ALONE / known,
             neighbours_called_other=garbage,
             neighbours_in_other_classes=max(1 - own - garbage, 0),
         )
