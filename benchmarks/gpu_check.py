@@ -62,7 +62,14 @@ def try_commands(name: str, options: list[object], root: Path) -> tuple[bool, st
     if name in ("from scratch", "frozen"):
         student = [*DIGITS, *SHORT, "--model.teacher", run_dir, "--run_dir", root / f"{name} student"]
         commands += [["test", run_dir], ["export", run_dir], ["fit", *student, "--wandb.mode", "disabled"]]
+        answers = root / f"{name}.csv"
+        commands += [["review", run_dir, "--output", answers], ["sort", run_dir, "--output", root / f"{name} sorted"]]
+        commands += [
+            ["fit", "--config", run_dir / "config.yaml", "--data.answers", answers, "--run_dir", root / f"{name} 2"]
+        ]
     for command in commands:
+        if "--data.answers" in command:  # Any answers will do to run the code.
+            answers.write_text(answers.read_text().replace(",,audit", ",(other),audit"))
         passed, output = run("pu_lightning", *command)
         if not passed:
             return False, f"| {name} | `{command[0]}` FAILED | |\n```\n{output}\n```"

@@ -1,7 +1,5 @@
 """Scores a finished run on the test split of its own source, or on another source."""
 
-import numpy as np
-
 from pu_lightning.data.copies import unseen_rows
 from pu_lightning.data.splits import TEST
 from pu_lightning.errors import require
@@ -33,7 +31,7 @@ def main(args: list[str], command: str = "test", split: str = TEST) -> None:
     if classifier.learned_nothing:
         say(NOTHING_LEARNED)
     # Other images may well be from the pile, checked since. Then only those whose label the run saw are unfair.
-    labeled = np.load(run.labeled_keys) if run.labeled_keys.exists() else np.empty(0, np.uint64)
+    labeled = run.seen_keys()
     scored = truth.splits[split] if has_split else train.with_negatives_as_a_class()
     scored = scored.take(unseen_rows(split, scored, cache.keys(train.images) if is_own_source else labeled, cache))
     require(scored.num_labeled, "The run was trained on every one of these labeled images. Give it others.")

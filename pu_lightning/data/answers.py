@@ -16,7 +16,7 @@ from pu_lightning.data.sources.exports import read_sheets
 from pu_lightning.data.sources.labels import cell_text, find_column, label_name
 from pu_lightning.data.splits import Split
 from pu_lightning.data.tickets import Draw, Ticket
-from pu_lightning.errors import UserError, require, some_of, suggest
+from pu_lightning.errors import UserError, require, suggest
 from pu_lightning.heads import OTHER, UNLABELED
 
 _CANNOT_TELL = re.compile(r"\?+|[-–—]|n/?a|skip(ped)?|unsure|unknown", re.IGNORECASE)  # noqa: RUF001
@@ -35,10 +35,10 @@ def with_answers(train: Split, paths: Sequence[str], cache: Cache) -> tuple[Spli
     for path in paths:
         own = list(_read(Path(path), train, keys))
         answered = _without_contradictions(own, keys)
+        require(answered, f"No row of {path} has an answer. Fill in its column 'label', or put the page's CSV there.")
         if changed := sum(by_key.get(key, answer) != answer for key, answer in answered.items()):
             cache.warnings.add(f"{path} changes {changed:,} answers of an earlier file. The later ones count.")
         lines, by_key = lines + own, by_key | answered
-    require(by_key, f"No row of {some_of(paths)} has an answer. Fill in the column 'label', or save the page's CSV.")
     if gone := sum(line.row is None and line.answer != UNLABELED for line in lines):
         cache.warnings.add(f"{gone:,} answers are about images that have since been changed or removed.")
 
@@ -55,6 +55,19 @@ def with_answers(train: Split, paths: Sequence[str], cache: Cache) -> tuple[Spli
     corrected = np.count_nonzero(had_label & (classes != train.labels_with_negatives[rows]))
     note = f"Answers: {len(by_key):,}, of which {audited:,} are a random audit and {corrected:,} correct a label"
     return replace(train, labels=labels, answers=answers), note
+
+
+def without_audit_of(train: Split, seen: np.ndarray, cache: Cache) -> Split:
+    """Images whose answer a teacher has `seen`, by their keys, can no longer test its student."""
+    is_spent = (train.answers["audit_weight"] > 0) & np.isin(cache.keys(train.images), seen)
+    if not is_spent.any():
+        return train
+    cache.warnings.add(
+        f"The teacher has learned from {is_spent.sum():,} audited images, so they cannot check its student."
+    )
+    answers = train.answers.copy()
+    answers["audit_weight"][is_spent] = 0
+    return replace(train, answers=answers)
 
 
 def _read(path: Path, train: Split, keys: np.ndarray) -> Iterator[_Line]:
@@ -135,15 +148,16 @@ def _without_contradictions(lines: list[_Line], keys: np.ndarray) -> dict[int, i
 def _weigh_audits(lines: list[_Line], answers: np.ndarray, in_pile: np.ndarray) -> None:
     """Each audit counts up to its last answer. Its weights have a mean of 1, so that larger audits count for more."""
     audits: dict[str, dict[Draw, int | None]] = defaultdict(dict)
-    for line in lines:
-        if line.draw:
-            audits[line.draw.audit][line.draw] = line.row if line.row is not None and in_pile[line.row] else None
-    for rows in audits.values():
+    ends: dict[str, int] = defaultdict(int)
+    for _, row, answer, draw in lines:
+        if draw:
+            audits[draw.audit][draw] = row = row if row is not None and in_pile[row] else None
+            if row is not None and answer != UNLABELED:
+                ends[draw.audit] = max(ends[draw.audit], draw.place)
+    for audit, last in ends.items():
+        rows = audits[audit]
         kept = {draw: row for draw, row in rows.items() if row is not None}
-        last = max((draw.place for draw, row in kept.items() if answers["class"][row] != UNLABELED), default=0)
         weights = {draw: _weight(draw, last) for draw in rows if draw.place <= last}
-        if not weights:
-            continue
         kept_weights = np.array([weight for draw, weight in weights.items() if draw in kept])
         audited = [kept[draw] for draw in weights if draw in kept]
         answers["audit_weight"][audited] = kept_weights / kept_weights.mean()

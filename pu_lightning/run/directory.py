@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from pu_lightning.errors import UserError, require, some_of
 from pu_lightning.storage import RUN_MARKER, read_json, write_json
 
@@ -31,6 +33,16 @@ class RunDirectory:
         self.submitted_config = self.path / "submitted.yaml"
         self.job = self.path / "job.json"  # Apart from the record, which the job itself may be writing.
         self._lock = self.path / ".lock"
+
+    @classmethod
+    def around(cls, model: str | Path) -> "RunDirectory":
+        """Takes a run directory, or its model/ folder."""
+        run = cls(model)
+        return run if run.marker.exists() else cls(run.path.parent)
+
+    def seen_keys(self) -> np.ndarray:
+        """Of the images whose label or answer the model has learned from."""
+        return np.load(self.labeled_keys) if self.labeled_keys.exists() else np.empty(0, np.uint64)
 
     def files(self) -> list[Path]:
         return [path for path in vars(self).values() if path not in (self.path, self._lock)]

@@ -93,7 +93,7 @@ def fit(config: Config) -> dict[str, Any]:
         summary = ranks.from_first(summary)
     advice = advise_on_fine_tuning(settings, plan, facts, summary, trained.classifier)
     say(f"\n{describe_summary(summary)}{advice}\nThe model, its predictions and report.html are in {run.path}")
-    say(next_step(run, summary, in_memory="source" in settings.data.objects))
+    say(next_step(run, summary, in_memory=bool(settings.data.objects)))
     return summary
 
 

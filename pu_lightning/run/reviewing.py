@@ -114,18 +114,25 @@ def choose_next(
 
 def _describe(run: FinishedRun, questions: list[Question], table: Path, page: Path) -> str:
     audit, suspects, next = (sum(each.reason == kind for each in questions) for kind in ("audit", "suspect", "next"))
-    again = ["python", "-m", "pu_lightning", "fit", "--config", shown(run.run.config), "--data.answers+", str(table)]
-    if OTHER not in run.summary["classes"] and not len(run.pile):  # A suspect may turn out to be of none.
-        again += ["--model.garbage", "auto"]
     return "\n".join(
         [
             f"Asking about {len(questions):,} images: {audit:,} in a random audit, {suspects:,} suspect labels, "
             f"and {next:,} that are the most useful to label next.",
             *_promise(run, audit),
             f"Open {page} in a browser and save {table.name} from it, or fill in the column 'label' of {table}. Then:",
-            f"  {shlex.join([*again, '--run_dir', shown(run.run.next_round())])}",
+            f"  {_next_round(run, table)}",
         ]
     )
+
+
+def _next_round(run: FinishedRun, table: Path) -> str:
+    data, run_dir = run.settings.data, shown(run.run.next_round())
+    if data.objects:
+        return f"pu_lightning.fit(..., run_dir={run_dir!r}, answers={[*data.answer_files, str(table)]})"
+    options = ["--config", shown(run.run.config), "--data.answers+", str(table)]
+    if OTHER not in run.summary["classes"] and not len(run.pile):  # A suspect may turn out to be of no class.
+        options += ["--model.garbage", "auto"]
+    return shlex.join(["python", "-m", "pu_lightning", "fit", *options, "--run_dir", run_dir])
 
 
 def _promise(run: FinishedRun, asked: int) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from pu_lightning.data.answers import with_answers
+from pu_lightning.data.answers import with_answers, without_audit_of
 from pu_lightning.data.augmentation import Strength
 from pu_lightning.data.cache import DEFAULT_CACHE_DIR, Cache
 from pu_lightning.data.simulation import Simulation
@@ -17,6 +17,7 @@ from pu_lightning.heads import HeadFactory, ModifiedSoftmax
 from pu_lightning.model.preprocessing import Framing
 from pu_lightning.recipes.defaults import WEIGHT_DECAY, Auto
 from pu_lightning.recipes.plan import Compile, Consistency, Frozen, Garbage, OptimizerFactory, Precision
+from pu_lightning.run.directory import RunDirectory
 from pu_lightning.run.picker import look_at
 
 
@@ -213,6 +214,8 @@ class Settings:
         if data.answers and with_its_answers:
             train, note = with_answers(train, data.answer_files, cache)
             source.notes.append(note)
+            if self.model.teacher:
+                train = without_audit_of(train, RunDirectory.around(self.model.teacher).seen_keys(), cache)
         return train, truth, source.notes
 
     def open_cache(self) -> Cache:

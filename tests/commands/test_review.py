@@ -15,6 +15,7 @@ from tests.helpers import (
     pet_in,
     read_csv,
     run_fit,
+    weights,
     write_images,
     write_pets,
 )
@@ -196,3 +197,21 @@ def test_the_loop_in_the_readme(tmp_path, monkeypatch):
         if name == "review":
             fill_in(tmp_path / "answers.csv", pet_in)
     assert len(list(tmp_path.glob("sorted/cat/cat*.png"))) == 50
+
+
+def test_an_audit_that_taught_the_teacher_does_not_check_its_student(pets, tmp_path):
+    table = fill_in(pu_lightning.review(pets / "day1", tmp_path / "a.csv", audit=20, next=0, suspects=0).table, pet_in)
+    assert fit(tmp_path / "teacher", pets / "pets", "--data.answers", table)["audit"]["images"] == 20
+    options = ["--data.answers", table, "--model.teacher", tmp_path / "teacher/model"]
+    student = run_fit(tmp_path / "student", *options, source=pets / "pets")
+    assert (student["audit"], student["answers"]) == (None, 20)
+    assert any("cannot check its student" in warning for warning in student["warnings"])
+
+
+def test_past_the_limit_of_classes_an_audit_still_counts(pets, tmp_path, monkeypatch):
+    monkeypatch.setattr("pu_lightning.recipes.correction.correct.MAX_CLASSES", 1)
+    table = fill_in(pu_lightning.review(pets / "day1", tmp_path / "a.csv", audit=30, next=0, suspects=0).table, pet_in)
+    summary = fit(tmp_path / "run", pets / "pets", "--data.answers", table)
+    assert weights(tmp_path / "run") == weights(pets / "day1")
+    assert summary["intervals_rest_on"] == "audit"
+    assert all(15 < count["low"] <= 20 <= count["high"] < 25 for count in summary["unlabeled_counts"].values())

@@ -70,7 +70,8 @@ def test_a_spreadsheets_file_gives_the_clean_files_answers(tmp_path, asked, save
 
 def test_an_audit_ends_at_its_last_answer_and_keeps_what_was_skipped(tmp_path, asked):
     lines = [line | {"label": {3: "", 5: "?"}.get(at, line["label"] * (at < 25))} for at, line in enumerate(asked)]
-    answers = read(write_csv(tmp_path / "a.csv", lines)).answers[[int(line["id"]) for line in asked]]
+    later = write_csv(tmp_path / "later.csv", [{"id": asked[35]["id"], "label": "007"}])  # That does not extend it.
+    answers = read(write_csv(tmp_path / "a.csv", lines), later).answers[[int(line["id"]) for line in asked]]
     assert (answers["audit_weight"] > 0).tolist() == [True] * 25 + [False] * 15
     assert np.flatnonzero(answers["class"][:25] < 0).tolist() == [3, 5]
 

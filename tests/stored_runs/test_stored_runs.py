@@ -22,7 +22,7 @@ def stored(request, tmp_path):
 
 def counts(run_dir):
     counted = json.loads((run_dir / "summary.json").read_text())["unlabeled_counts"]
-    return [number for count in counted.values() for number in count.values()]
+    return [count["estimate"] for count in counted.values()]
 
 
 @pytest.mark.parametrize("name", MODELS)

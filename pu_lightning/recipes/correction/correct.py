@@ -1,5 +1,6 @@
 """Refits the last layer of what either recipe trained. No recipe sees an answer about the pile: each is a fair test."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from pu_lightning.recipes.correction.teacher import Teacher, projected
 from pu_lightning.recipes.evidence import Evidence
 from pu_lightning.recipes.frozen.ensemble import FOLDS
 from pu_lightning.recipes.frozen.judges import embed_rows
-from pu_lightning.recipes.frozen.pseudo_labels import Mixture
+from pu_lightning.recipes.frozen.pseudo_labels import MAX_CLASSES, Mixture
 from pu_lightning.recipes.plan import Plan, Trained
 
 # The graph costs the square of all rows, and the teacher the cube of those whose class is known.
@@ -27,7 +28,7 @@ _FEWEST_IN_PILE = 100  # A smaller pile has no clusters to go by.
 class _Corrected(NamedTuple):
     layers: Layers  # One for each fold of the audit. The model is their mean.
     head: dict[str, Tensor]
-    has_garbage: bool
+    has_garbage: bool  # By the answers.
 
 
 def correct(trained: Trained, plan: Plan) -> None:
@@ -35,14 +36,16 @@ def correct(trained: Trained, plan: Plan) -> None:
     classifier, loader, evidence = trained.classifier, trained.loader, trained.evidence
     calls_some_garbage = classifier.head.models_labeling and classifier.head.garbage and not classifier.garbage_is_empty
     may_be_picked = calls_some_garbage and not plan.random_labels and evidence.in_pile.sum() >= _FEWEST_IN_PILE
-    if not (evidence.has_answers or may_be_picked):
+    has_clusters = classifier.head.num_labels <= MAX_CLASSES
+    if not (evidence.has_answers or (may_be_picked and has_clusters)):
         return
     places, weights = _sample(evidence, plan.seed)
     features = embed_rows(classifier, loader, evidence.rows[places])
     corrected = None
     if ranks.rank() == 0:  # Only it has all the evidence.
         torch.manual_seed(plan.seed)
-        corrected = _Correction(trained, places, weights, features).find(may_be_picked)
+        correction = _Correction(trained, places, weights, features)
+        corrected = correction.find(may_be_picked) if has_clusters else correction.unchanged()
     if corrected := ranks.from_first(corrected):
         _apply(corrected, trained)
 
@@ -68,13 +71,16 @@ class _Correction:
         self.classifier, self.evidence, self.places = trained.classifier, trained.evidence, places
         self.features, self.answers, self.head = features, self.evidence.answers[places], self.classifier.head
         self.labels, self.weights = self._tensor(self.evidence.labels[places]), self._tensor(weights)
-        self.mixture = Mixture(projected(features), self.head.num_labels)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(projected(self.features), self.head.num_labels)
 
     def find(self, may_be_picked: bool) -> _Corrected | None:
         logits, evidence = self.classifier.infer(self.features), self.evidence
         start = F.pad(self.head.beliefs(logits, self.labels), (0, int(not self.head.garbage)))
         classes, is_regrown = self._known_classes(), False
-        if may_be_picked and self.mixture.is_of_use:
+        if may_be_picked and (classes[self.labels != UNLABELED] != UNLABELED).any():
             border = Border(
                 self.mixture, logits.argmax(dim=1), classes.masked_fill(self.labels == UNLABELED, UNLABELED)
             )
@@ -87,6 +93,11 @@ class _Correction:
             start[classes != UNLABELED] = F.one_hot(classes[classes != UNLABELED], start.shape[1]).float()
             return self._refit(start[None])
         return None
+
+    def unchanged(self) -> _Corrected:
+        """An audit still corrects the counts."""
+        linear = self.classifier.network.linear
+        return self._scored_on_the_audit(Layers(linear.weight.detach()[None], linear.bias.detach()[None]))
 
     @property
     def _shows_garbage(self) -> bool:
@@ -119,12 +130,15 @@ class _Correction:
         refit_head(self.head, beliefs.mean(dim=0), self.labels, self.weights)
         if self.classifier.garbage_is_empty and not self._shows_garbage:
             layers = layers.without_garbage()
+        return self._scored_on_the_audit(layers)
 
+    def _scored_on_the_audit(self, layers: Layers) -> _Corrected:
         audited = np.flatnonzero(self.answers["audit_weight"] > 0)
-        unseen = layers.logits(inputs[audited])[self._folds()[audited], np.arange(len(audited))]
+        inputs, folds = self.classifier.network.last_inputs(self.features[audited]), self._folds()[audited]
+        unseen = layers.logits(inputs)[folds % len(layers.bias), np.arange(len(audited))]
         self.evidence.audited = self.head.beliefs(unseen, self.labels[audited]).cpu().numpy()
         head = {name: value.cpu() for name, value in self.head.state_dict().items()}
-        return _Corrected(Layers(layers.weight.cpu(), layers.bias.cpu()), head, bool(layers.weight[:, -1].any()))
+        return _Corrected(Layers(layers.weight.cpu(), layers.bias.cpu()), head, self._shows_garbage)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.tensor(np.ascontiguousarray(values), device=self.features.device)

@@ -49,10 +49,9 @@ class Teacher:
         judges = places[is_fair], classes[is_fair]
         opinions = [_log(self.start), _SHARPNESS * _regression(self.kernel[:, is_used], places, given)]
         logits = _blended(opinions, self.shares[:2], *judges)
-        if self.mixture.is_of_use:
-            logits[places[~is_fair]] = _log(given[~is_fair])
-            shares = self.mixture.settle(logits, torch.zeros_like(logits[:, 1:]), _HOLD)
-            logits = _blended([*opinions, _log(self.mixture.by_class(shares))], self.shares, *judges)
+        logits[places[~is_fair]] = _log(given[~is_fair])
+        shares = self.mixture.settle(logits, torch.zeros_like(logits[:, 1:]), _HOLD)
+        logits = _blended([*opinions, _log(self.mixture.by_class(shares))], self.shares, *judges)
         return logits.softmax(dim=1).index_put((places,), given)
 
 

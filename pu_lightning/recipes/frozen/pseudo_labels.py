@@ -36,10 +36,6 @@ class Mixture:
         density, by_labels = self._label_density(given, labels == UNLABELED), self._by_labels_alone(given)
         return [(self._open if each else self._closed)(given, density.log(), by_labels) for each in with_garbage]
 
-    @property
-    def is_of_use(self) -> bool:
-        return self.num_labels <= MAX_CLASSES
-
     def settle(self, logits: Tensor, given: Tensor, hold: float) -> Tensor:
         """From logits with garbage last to shares in the classes and in clusters of garbage. It may `hold` to them."""
         known, clusters = self.num_labels, self._garbage_clusters
