@@ -7,7 +7,7 @@ quickstart: .venv/installed
 	$(BIN)/python -m pu_lightning fit --config configs/quickstart.yaml
 
 test: lint
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 gpu-check: .venv/installed
 	$(BIN)/python -m benchmarks.gpu_check $(PARTS)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pu_lightning.data.images import Images
 from pu_lightning.data.parallel import in_chunks
-from pu_lightning.heads import OTHER
+from pu_lightning.heads import OTHER, UNLABELED
 from pu_lightning.recipes.evidence import Evidence
 from pu_lightning.results.tables import PredictionColumns, as_text, csv_bytes
 from pu_lightning.storage import atomic_write
@@ -17,8 +17,9 @@ _LINES_AT_ONCE = 4096
 def write_predictions(path: Path, evidence: Evidence, images: Images) -> None:
     layout = PredictionColumns(evidence.classes)
     names = np.array([*map(as_text, evidence.known_classes), OTHER, ""], dtype=object)  # The last is for UNLABELED.
+    answer = ["answer"] if (evidence.answers["class"] != UNLABELED).any() else []
     with atomic_write(path) as file:
-        file.write(csv_bytes([["id", "given_label", *layout.header, "best_guess", "best_guess_p", "answer"]]))
+        file.write(csv_bytes([["id", "given_label", *layout.header, "best_guess", "best_guess_p", *answer]]))
         for places in in_chunks(np.arange(len(evidence.rows)), _LINES_AT_ONCE):
             table, answers = evidence.table[places], evidence.answers[places]
             columns = [
@@ -26,6 +27,6 @@ def write_predictions(path: Path, evidence: Evidence, images: Images) -> None:
                 names[np.where(answers["is_negative"], answers["class"], evidence.labels[places])],
                 *layout.columns(table["likeliest"], table["probabilities"]),
                 *layout.named(table["best_guess"], table["best_guess_p"]),
-                names[answers["class"]],
+                *([names[answers["class"]]] if answer else []),
             ]
             file.write(csv_bytes(zip(*columns, strict=True)))

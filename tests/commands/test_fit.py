@@ -39,6 +39,7 @@ def test_a_run_writes_its_directory(finished_run):
 
 def test_the_saved_config_is_resolved_and_reruns_the_run(finished_run, tmp_path):
     saved = yaml.safe_load((finished_run / "config.yaml").read_text())
+    assert saved["data"].pop("random_labels") == "auto"  # Or a copy of this config would vouch for other labels.
     assert "auto" not in [*saved["data"].values(), *saved["model"].values(), saved["trainer"]["precision"]]
     assert cli.main(["fit", "--config", str(finished_run / "config.yaml"), "--run_dir", str(tmp_path)]) == 0
     assert read_csv(tmp_path / "predictions.csv") == read_csv(finished_run / "predictions.csv")

@@ -82,7 +82,7 @@ def test_an_object_gives_the_folders_result_under_its_own_ids(tmp_path, pets, ki
     assert probabilities(run.path / "predictions.csv") == pytest.approx(expected, abs=1e-5)
     assert [row["id"] for row in read_csv(run.path / "predictions.csv")] == list(frame.id)
     assert {row["id"] for row in read_csv(run.path / "suspects.csv")} == set(frame.id[:12])
-    assert 'title="#0"' in (run.path / "report.html").read_text()
+    assert "<code>#" in (run.path / "report.html").read_text()
     assert (
         pu_lightning.fit(run_dir=tmp_path, **SOURCES[kind](frame), **QUICK).summary["metrics"] == run.summary["metrics"]
     )

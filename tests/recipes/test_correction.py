@@ -23,7 +23,7 @@ def fit(run_dir, picking, answers=None, **data):
 
 
 def accuracy(run):
-    lines = [line for line in read_csv(run.path / "predictions.csv") if not (line["given_label"] or line["answer"])]
+    lines = [line for line in read_csv(run.path / "predictions.csv") if not (line["given_label"] or line.get("answer"))]
     return np.mean([line["best_guess"] == TRUTH[int(line["id"])] for line in lines])
 
 

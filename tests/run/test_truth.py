@@ -1,7 +1,6 @@
 """True classes and the test split reach scoring, and nothing else."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,10 +26,9 @@ def test_other_truths_change_the_scores_and_nothing_else(tmp_path, monkeypatch, 
         """The test images become large and grey, which would also move any `auto` that looked at them."""
         splits, truth = apply(simulation, splits, *rest)
         pixels = np.random.default_rng(0).integers(0, 256, (500, 100, 100), np.uint8)
-        test = replace(splits["test"], images=ArrayImages(pixels), labels=np.arange(500) % 2)
-        return splits | {"test": test, "validation": Split(test.images, 1 - test.labels, test.classes)}, np.roll(
-            truth, 9
-        )
+        test = Split(ArrayImages(pixels), np.arange(500) % 2, splits["test"].classes)
+        lies = {"test": test, "validation": Split(test.images, 1 - test.labels, test.classes)}
+        return splits | lies, np.roll(truth, 9)
 
     def results(name):
         run_dir = tmp_path / name
