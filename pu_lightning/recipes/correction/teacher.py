@@ -10,12 +10,13 @@ from pu_lightning.recipes.frozen.blend import Blend
 from pu_lightning.recipes.frozen.neighbours import Graph
 from pu_lightning.recipes.frozen.pseudo_labels import Mixture
 
-_COMPONENTS = 128
+_COMPONENTS = 256
 _FLOOR = 1e-4  # An opinion that is sure and wrong must not veto the others.
-_NOISE = 0.2  # The regression's ridge.
+_NOISE = 0.1  # The regression's ridge.
 _SHARPNESS = 8  # From its scores to logits.
 _HOLD = 0.7  # How firmly the mixture is held to the other opinions.
-_DETAIL = 0.3  # The weight of a point's own position in the kernel, beside that of its neighbourhood.
+_DETAIL = 0.3  # The weight of a point's own position in the first kernel, beside that of its neighbourhood.
+_REFOCUSINGS = 2
 # The say that the classifier, the regression and the mixture start with, if the first is doubtful and if not.
 _SHARES_IF_DOUBTFUL, _SHARES = [0.1, 0.55, 0.35], [0.5, 0.3, 0.2]
 
@@ -36,8 +37,8 @@ class Teacher:
         """`start` is p(y | x, s) for each point. The `classes` of those at `places` are known."""
         self.mixture, self.start, self.places, self.classes = mixture, start, places, classes
         self.shares = _SHARES_IF_DOUBTFUL if is_doubtful else _SHARES
-        points, smooth = F.normalize(mixture.graph.points), neighbourhoods(mixture.graph)
-        self.kernel = (smooth @ smooth[places].T - 1).exp() + _DETAIL * (points @ points[places].T - 1).exp()
+        self.by_neighbourhood = _kernel(neighbourhoods(mixture.graph), places)
+        self.first_kernel = self.by_neighbourhood + _DETAIL * _kernel(mixture.graph.points, places)
 
     def teach(self, is_used: Tensor, is_fair: Tensor) -> Tensor:
         """New probabilities for each point, from the known classes that `is_used` marks.
@@ -47,21 +48,35 @@ class Teacher:
         places, classes, is_fair = self.places[is_used], self.classes[is_used], is_fair[is_used]
         given = F.one_hot(classes, self.start.shape[1]).float()
         judges = places[is_fair], classes[is_fair]
-        opinions = [_log(self.start), _SHARPNESS * _regression(self.kernel[:, is_used], places, given)]
-        logits = _blended(opinions, self.shares[:2], *judges)
-        logits[places[~is_fair]] = _log(given[~is_fair])
-        shares = self.mixture.settle(logits, torch.zeros_like(logits[:, 1:]), _HOLD)
-        logits = _blended([*opinions, _log(self.mixture.by_class(shares))], self.shares, *judges)
+        first, second = _log(self.start), _regression(self.first_kernel[:, is_used], places, given)
+
+        def clusters(logits: Tensor) -> Tensor:
+            logits[places[~is_fair]] = _log(given[~is_fair])
+            return self.mixture.settle(logits, torch.zeros_like(logits[:, 1:]), _HOLD)
+
+        # Features vary in many ways that have no bearing on these classes. Rough clusters show which ways do.
+        for _ in range(_REFOCUSINGS):
+            shares = clusters(torch.lerp(first, second, self.shares[1] / sum(self.shares[:2])))
+            points = self.mixture.discriminants(shares)
+            refocused = _kernel(points, places) + _kernel(points[:, -shares.shape[1] :], places)
+            second = _regression((self.by_neighbourhood[:, is_used] + refocused) / 2, places, given)
+        third = _log(self.mixture.by_class(clusters(_blended([first, second], self.shares[:2], *judges))))
+        logits = _blended([first, second, third], self.shares, *judges)
         return logits.softmax(dim=1).index_put((places,), given)
 
 
+def _kernel(points: Tensor, places: Tensor) -> Tensor:
+    directions = F.normalize(points)
+    return (directions @ directions[places].T - 1).exp()
+
+
 def _regression(kernel: Tensor, places: Tensor, given: Tensor) -> Tensor:
-    """Kernel ridge, in which each of its own points gets what the others would have given it."""
+    """Logits by kernel ridge, in which each of its own points gets what the others would have given it."""
     inverse = torch.linalg.inv(kernel[places] + _NOISE * torch.eye(len(places), device=kernel.device))
     weights = inverse @ given
     scores = kernel @ weights
     scores[places] = given - weights / inverse.diagonal()[:, None]
-    return scores
+    return _SHARPNESS * scores
 
 
 def _log(probabilities: Tensor) -> Tensor:

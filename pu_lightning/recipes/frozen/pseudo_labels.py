@@ -17,6 +17,7 @@ from pu_lightning.recipes.frozen.neighbours import Graph, ridged
 
 MAX_CLASSES = 1000  # With more, the rows that a graph can hold would show the shape of none.
 _ROUNDS = 5
+_RIDGE, _LEAST_STRETCH = 0.1, 0.15
 _SPARSE = 0.32  # Garbage is first sought where labels are this thin, compared with the middle of their class.
 _SIZE_VARIANCE = 0.3  # Of the log of a class's size as one label finds it. It falls with the number of labels.
 _STIFFNESS = 0.15  # The gap in log size that shifts a logit by 1. So only doubtful points change their class.
@@ -47,6 +48,14 @@ class Mixture:
 
     def by_class(self, shares: Tensor) -> Tensor:
         return torch.cat([shares[:, : self.num_labels], shares[:, self.num_labels :].sum(dim=1, keepdim=True)], dim=1)
+
+    def discriminants(self, shares: Tensor) -> Tensor:
+        """The points, shrunk where each cluster varies and stretched where clusters differ. The best axes come last."""
+        within = self._gaussians(shares, self._second_moment)[1]
+        whitening = torch.linalg.inv(torch.linalg.cholesky(ridged(within, _RIDGE))).T
+        between = whitening.T @ (self._second_moment / len(shares) - within) @ whitening
+        ratios, axes = (part.float() for part in torch.linalg.eigh(between.double()))
+        return self.points @ (whitening @ axes * (1 - 1 / (ratios.clamp(min=0) + 1) + _LEAST_STRETCH).sqrt())
 
     @property
     def _garbage_clusters(self) -> int:
@@ -90,19 +99,23 @@ class Mixture:
     def _refit(self, shares: Tensor, given: Tensor) -> Tensor:
         """One round: from each point's shares in the Gaussians to new logits of those shares."""
         shares = torch.where(given.any(dim=1, keepdim=True), given, shares)
-        logits = self._gaussian_logits(shares, self._second_moment, ridge=0.1)
+        logits = self._gaussian_logits(shares, self._second_moment, _RIDGE)
         # Softened, so that neighbours have a say, and sharpened again.
         return 2 * (self.graph.spread((logits / 2).softmax(dim=1), reach=0.5, steps=2) + 1e-9).log()
 
     def _gaussian_logits(self, shares: Tensor, second_moment: Tensor, ridge: float) -> Tensor:
         """Linear discriminant analysis. `second_moment` is that of the points that have shares."""
+        means, within = self._gaussians(shares, second_moment)
+        slopes = torch.linalg.solve(ridged(within, ridge), means.T)
+        return self.points @ slopes - (means.T * slopes).sum(dim=0) / 2
+
+    def _gaussians(self, shares: Tensor, second_moment: Tensor) -> tuple[Tensor, Tensor]:
+        """Their means, and the covariance that they share."""
         sizes = shares.sum(dim=0)[:, None] + 1e-6
         means = shares.T @ self.points / sizes
         within = (second_moment - (means * sizes).T @ means) / sizes.sum()
         # With one label a class there is no spread to see, so a little of the whole's stands in.
-        within = within + self._second_moment * (1e-3 / len(shares))
-        slopes = torch.linalg.solve(ridged(within, ridge), means.T)
-        return self.points @ slopes - (means.T * slopes).sum(dim=0) / 2
+        return means, within + self._second_moment * (1e-3 / len(shares))
 
 
 class PseudoLabels:
