@@ -35,6 +35,16 @@ def test_two_labels_a_class_find_its_size(sizes, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_discriminants_find_a_faint_direction_that_parts_the_clusters(seed):
+    torch.manual_seed(seed)
+    points, is_second = 3 * torch.randn(600, 16), torch.arange(600) >= 300
+    points[:, 0] = 0.3 * torch.randn(600) + 2 * is_second - 1
+    points = points @ torch.linalg.qr(torch.randn(16, 16)).Q
+    best = Mixture(points, 2).discriminants(torch.stack([~is_second, is_second], dim=1).float())[:, -1]
+    assert abs(((best > 0) == is_second).float().mean() - 0.5) > 0.48
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_clusters_without_labels_are_garbage(seed):
     points, truth, labels = blobs([60] * 40, 5, seed, known=30)
     (guesses,) = Mixture(points, 30).guess(labels, [True])

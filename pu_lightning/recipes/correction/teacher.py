@@ -18,7 +18,7 @@ _HOLD = 0.7  # How firmly the mixture is held to the other opinions.
 _DETAIL = 0.3  # The weight of a point's own position in the first kernel, beside that of its neighbourhood.
 _REFOCUSINGS = 2
 # The say that the classifier, the regression and the mixture start with, if the first is doubtful and if not.
-_SHARES_IF_DOUBTFUL, _SHARES = [0.1, 0.55, 0.35], [0.5, 0.3, 0.2]
+_SHARES_IF_DOUBTFUL, _SHARES = [0.03, 0.6, 0.37], [0.5, 0.3, 0.2]
 
 
 def projected(features: Tensor) -> Tensor:
