@@ -120,7 +120,7 @@ def test_answers_improve_a_trained_backbone(tmp_path, devices):
 def test_an_audit_gives_a_plain_head_counts_too(tmp_path, head):
     options = {"labels": DIGITS, "data": {"simulate": SIMULATE}, "model": {"head": head}}
     first = pu_lightning.fit(PIXELS.astype(np.float32), tmp_path / "first", **options)
-    answers = audit(first, tmp_path / "a.csv")
+    answers = audit(first, tmp_path / "a.csv", 200)
     second = pu_lightning.fit(PIXELS.astype(np.float32), tmp_path / "second", answers=answers, **options)
     assert first.summary["unlabeled_counts"] is None
     assert covered(second.summary) > 0.8
