@@ -60,3 +60,12 @@ def test_a_stored_config_repeats_its_run_in_a_new_directory(stored, name):
     assert cli.main(["fit", "--config", str(stored / name / "config.yaml"), "--run_dir", str(stored / "again")]) == 0
     again, expected = (read_csv(stored / run / "predictions.csv") for run in ("again", name))
     assert [row["best_guess"] for row in again] == [row["best_guess"] for row in expected]
+
+
+def test_stored_answers_find_their_images_by_content(tmp_path):
+    here = Path(__file__).parent
+    pets = shutil.copytree(here / "format_3/pets", tmp_path / "pets")
+    for path in list(pets.glob("unlabeled/*")):
+        path.rename(path.with_name(f"renamed_{path.name}"))
+    summary = run_fit(tmp_path / "run", "--data.answers", here / "answers_1.csv", source=pets, model=MODELS["frozen"])
+    assert (summary["answers"], summary["audit"]["images"], summary["audit"]["not_covered"]) == (14, 12, 0)
