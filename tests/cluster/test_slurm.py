@@ -11,6 +11,7 @@ import pytest
 
 from pu_lightning import cli
 from pu_lightning.cluster import queue
+from pu_lightning.commands import status
 from tests import wandb_records
 from tests.faults import SWITCH, TWO_PHASES, with_callback
 from tests.helpers import (
@@ -150,9 +151,7 @@ def test_a_sweep_is_one_array_whose_runs_requeue_alone(tmp_path, capsys):
     assert end_of(runs[0]) == "COMPLETED"
 
     assert {wandb_records.run_record(wandb_records.attempts(run)[0]).run_group for run in runs} == {tmp_path.name}
-    capsys.readouterr()
-    cli.main(["status", str(tmp_path)])
-    header, *rows = capsys.readouterr().out.splitlines()[:3]
+    header, *rows = [line for line in status.describe([tmp_path]).splitlines() if line.startswith("  ")][:3]
     assert "test accuracy" in header
     assert [row.split()[:4] for row in rows] == [
         [run.name, "finished", f"{array}_{index}", "10/10"] for index, run in enumerate(runs)

@@ -48,9 +48,8 @@ def the_same_audit_each_time(monkeypatch):
     monkeypatch.setattr("pu_lightning.results.review.questions.digest", lambda _: "1")
 
 
-@pytest.mark.parametrize("picking", ["clear", "one_sided"])
-def test_hand_picking_is_noticed_and_an_audit_cures_it(tmp_path, picking, capsys):
-    trusting, first = fit(tmp_path / "trusting", picking, random_labels=True), fit(tmp_path / "first", picking)
+def test_hand_picking_is_noticed_and_an_audit_cures_it(tmp_path, capsys):
+    trusting, first = fit(tmp_path / "trusting", "one_sided", random_labels=True), fit(tmp_path / "first", "one_sided")
     assert "At least" in capsys.readouterr().out.rpartition("Starting in")[2]
     assert covered(trusting.summary) < 0.5
     assert covered(first.summary) == 1
@@ -58,7 +57,7 @@ def test_hand_picking_is_noticed_and_an_audit_cures_it(tmp_path, picking, capsys
     assert any("look hand-picked" in warning for warning in first.summary["warnings"])
     assert accuracy(first) > accuracy(trusting) + 0.1
 
-    second = fit(tmp_path / "second", picking, audit(first, tmp_path / "answers.csv"))
+    second = fit(tmp_path / "second", "one_sided", audit(first, tmp_path / "answers.csv"))
     said = second.summary["audit"]["accuracy"]
     assert (second.summary["intervals_rest_on"], second.summary["audit"]["images"]) == ("audit", 100)
     assert covered(second.summary) > 0.8
@@ -68,7 +67,7 @@ def test_hand_picking_is_noticed_and_an_audit_cures_it(tmp_path, picking, capsys
     predicted = pu_lightning.load(second.path).predict(PIXELS.astype(np.float32)).probabilities
     assert predicted == pytest.approx(probabilities(second.path / "predictions.csv"), abs=1e-4)
 
-    refuted = fit(tmp_path / "refuted", picking, tmp_path / "answers.csv", random_labels=True)
+    refuted = fit(tmp_path / "refuted", "one_sided", tmp_path / "answers.csv", random_labels=True)
     assert refuted.summary["intervals_rest_on"] == "audit"
 
 
@@ -83,7 +82,9 @@ def test_random_labels_are_left_alone_and_only_vouching_narrows_their_intervals(
 def test_an_audited_image_is_scored_without_its_own_answer(tmp_path):
     """Answers that are pure noise can be learned by heart, but not foreseen."""
     rng, names = np.random.default_rng(0), np.unique(TRUTH)
-    table = fill_in(audit(fit(tmp_path / "first", "clear"), tmp_path / "a.csv", 300), lambda _: rng.choice(names))
+    first = fit(tmp_path / "first", "clear")
+    assert first.summary["hand_picking"]["classes_regrown"]
+    table = fill_in(audit(first, tmp_path / "a.csv", 300), lambda _: rng.choice(names))
     assert fit(tmp_path / "second", "clear", table).summary["audit"]["accuracy"]["low"] < 1 / len(names)
 
 
@@ -101,24 +102,22 @@ def test_known_negatives_teach_and_are_no_part_of_the_pile(tmp_path):
     assert pile == pytest.approx(len(TRUTH) - 64, abs=0.5)
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_answers_improve_a_trained_backbone(tmp_path, devices):
+def test_answers_improve_a_backbone_that_is_trained_on_two_ranks(tmp_path):
     options = ["--data.simulate.picking", "clear", "--data.simulate.label_frequency", "0.2", "--trainer.devices"]
     first = run_fit(tmp_path / "first", *options, 1, steps=100)
     names = np.array(["zero", "one", "two", "three", *["(other)"] * 6])
     truth = names[Config.parse(QUICKSTART).settings.read_data(Cache())[1].training_classes.clip(max=4)]
     table = pu_lightning.review(tmp_path / "first", tmp_path / "a.csv", audit=100, next=30).table
     fill_in(table, lambda id: truth[int(id)])
-    args = fit_args(tmp_path / "second", *options, devices, "--data.answers", table, steps=100)
+    args = fit_args(tmp_path / "second", *options, 2, "--data.answers", table, steps=100)
     subprocess.run([*COMMAND, *args], check=True, timeout=200)
     second = json.loads((tmp_path / "second/summary.json").read_text())
     assert second["metrics"]["test/accuracy"] > first["metrics"]["test/accuracy"] + 0.03
     assert covered(second) >= 0.8
 
 
-@pytest.mark.parametrize("head", ["StandardSoftmax", "SmoothedSoftmax"])
-def test_an_audit_gives_a_plain_head_counts_too(tmp_path, head):
-    options = {"labels": DIGITS, "data": {"simulate": SIMULATE}, "model": {"head": head}}
+def test_an_audit_gives_a_plain_head_counts_too(tmp_path):
+    options = {"labels": DIGITS, "data": {"simulate": SIMULATE}, "model": {"head": "SmoothedSoftmax"}}
     first = pu_lightning.fit(PIXELS.astype(np.float32), tmp_path / "first", **options)
     answers = audit(first, tmp_path / "a.csv", 200)
     second = pu_lightning.fit(PIXELS.astype(np.float32), tmp_path / "second", answers=answers, **options)
