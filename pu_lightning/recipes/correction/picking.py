@@ -16,7 +16,7 @@ from pu_lightning.recipes.frozen.pseudo_labels import Mixture
 _USUAL_GARBAGE, _USUAL_PER_OTHER_CLASS = 0.08, 1.2
 _ENOUGH_CLASSES, _ENOUGH_KNOWN = 5, 0.15  # With fewer, or a smaller share, garbage is all that there is to stray into.
 _SAME_CLUSTER = 0.77  # A cosine between neighbourhoods.
-_MUCH_GARBAGE = 0.2  # Less may be a look-alike that no label names.
+_MUCH_GARBAGE = 0.2  # Many classes stray nearly this much, as some have look-alikes that no label names.
 _MORE_IF_ALONE = 0.15  # Growing a class that was right does harm, so it takes stronger signs.
 _MOST_RECLAIMED, _MOST_GROWTH = 0.5, 1.8  # What the classes get to start with: of the garbage, and of their own size.
 _SHARPNESS, _HOLD = 15, 0.75  # From cosines to logits, and how firmly the mixture is held to those.
@@ -38,7 +38,8 @@ class Border:
         around = self.mixture.graph.spread(F.one_hot(self.guesses, known + 1).float(), reach=0.9, steps=15)
         around = F.normalize(around[is_labeled], p=1)
         garbage, own = around[:, -1].mean().item(), (around[:, :-1] * self.given[is_labeled]).sum(dim=1).mean().item()
-        is_surrounded = garbage > max(_USUAL_GARBAGE + _USUAL_PER_OTHER_CLASS * (1 - own - garbage), _MUCH_GARBAGE)
+        usual = _USUAL_GARBAGE + _USUAL_PER_OTHER_CLASS * (1 - own - garbage)
+        is_surrounded = garbage > (max(usual, _MUCH_GARBAGE) if known >= _ENOUGH_CLASSES else usual)
         can_compare = known >= _ENOUGH_CLASSES and self.known_share >= _ENOUGH_KNOWN
         cuts_clusters = self.likeness.amax(dim=1).quantile(1 - self.known_share).item() >= _SAME_CLUSTER
         noticed = is_surrounded and (can_compare or cuts_clusters)
