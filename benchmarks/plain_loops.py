@@ -190,10 +190,11 @@ def decode_into_cache(work: Work) -> float:
 
 
 def predict_from_python(work: Work) -> float:
-    """This package's Python side of `predict_with_timm`, with the run `warm` beside the source."""
+    """This package's Python side of `predict_with_timm`, with a run beside the source."""
     import pu_lightning
 
-    model, paths = pu_lightning.load(Path(work.source).with_name("warm")), sorted(Path(work.source).rglob("*.jpg"))
+    source = Path(work.source)
+    model, paths = pu_lightning.load(source.with_name("warm cache")), sorted(source.rglob("*.jpg"))
     started = time.perf_counter()
     return len(model.predict(paths).names) / (time.perf_counter() - started)
 

@@ -31,10 +31,10 @@ CPU_WORK = [
     ("mobilenetv3_small_100", 160, 48, 60, 1500, (640, 480)),  # Nothing was tuned on this one.
 ]
 GPU_WORK = [
-    ("resnet18", 32, 512, 2000, 50_000, (32, 32)),
-    ("resnet50", 224, 256, 300, 20_000, (500, 375)),
-    ("vit_small_patch16_224", 224, 256, 300, 20_000, (500, 375)),
-    ("regnety_016", 128, 256, 300, 20_000, (1024, 768)),
+    ("resnet18", 32, 512, 400, 25_000, (32, 32)),
+    ("resnet50", 224, 256, 150, 10_000, (500, 375)),
+    ("vit_small_patch16_224", 224, 256, 150, 10_000, (500, 375)),
+    ("regnety_016", 128, 256, 150, 10_000, (1024, 768)),
 ]
 
 
@@ -70,13 +70,13 @@ def compare(work: Work, root: Path, extra: list[str]) -> None:
     plain("", "plain Lightning", "train_with_lightning")
     plain("", "timm's loop", "train_with_timm")
     steps = [f"--trainer.max_steps={work.steps}", f"--trainer.log_every_n_steps={50 if ON_GPU else WARM_UP_STEPS}"]
-    runs = {"cold": [], "warm": [], **({"warm-graph": ["--trainer.compile=graph"]} if ON_GPU else {})}
-    for cache, more in runs.items():
-        measured = fit(cache, f"--data.batch_size={work.batch}", "--model.garbage=true", *steps, *more, *extra)
-        logged = [
-            values.get("train/images_per_second") for values in read_metrics(root / cache / "metrics.csv").values()
-        ]
-        row("", f"**fit**, {cache} cache", measured, statistics.harmonic_mean(list(filter(None, logged))[1:]))
+    runs = {"cold cache": [], "warm cache": []}
+    if ON_GPU:
+        runs |= {f"`compile` {mode}": [f"--trainer.compile={mode}"] for mode in ("true", "graph")}
+    for name, more in runs.items():
+        measured = fit(name, f"--data.batch_size={work.batch}", "--model.garbage=true", *steps, *more, *extra)
+        logged = [step.get("train/images_per_second") for step in read_metrics(root / name / "metrics.csv").values()]
+        row("", f"**fit**, {name}", measured, statistics.harmonic_mean(list(filter(None, logged))[1:]))
     plain("Frozen", "timm and scikit-learn", "frozen_with_sklearn")
     for cache in ("cold", "warm"):
         row("", f"**fit**, {cache} cache", fit(f"frozen-{cache}", "--model.frozen=true"))
@@ -84,7 +84,7 @@ def compare(work: Work, root: Path, extra: list[str]) -> None:
     plain("", "**the cache**", "decode_into_cache", False)
     plain("Predict", "the model alone", "predict_alone", False)
     plain("", "timm's loader", "predict_with_timm")
-    measured = measure("pu_lightning", "predict", root / "warm", work.source, "--output", root / "out.csv")
+    measured = measure("pu_lightning", "predict", root / "warm cache", work.source, "--output", root / "out.csv")
     row("", "**predict**", measured, float(measured.output.split()[-2].strip("(").replace(",", "")))
     plain("", "**Model.predict**", "predict_from_python")
 

@@ -17,16 +17,18 @@ _LINES_AT_ONCE = 4096
 def write_predictions(path: Path, evidence: Evidence, images: Images) -> None:
     layout = PredictionColumns(evidence.classes)
     names = np.array([*map(as_text, evidence.known_classes), OTHER, ""], dtype=object)  # The last is for UNLABELED.
-    answer = ["answer"] if (evidence.answers["class"] != UNLABELED).any() else []
+    answers = evidence.answers["class"]
+    given = np.where(evidence.answers["is_negative"], answers, evidence.labels)
+    last = {"answer": answers} if (answers != UNLABELED).any() else {}
     with atomic_write(path) as file:
-        file.write(csv_bytes([["id", "given_label", *layout.header, "best_guess", "best_guess_p", *answer]]))
+        file.write(csv_bytes([["id", "given_label", *layout.header, "best_guess", "best_guess_p", *last]]))
         for places in in_chunks(np.arange(len(evidence.rows)), _LINES_AT_ONCE):
-            table, answers = evidence.table[places], evidence.answers[places]
+            table = evidence.table[places]
             columns = [
                 map(as_text, images.ids(evidence.rows[places].tolist())),
-                names[np.where(answers["is_negative"], answers["class"], evidence.labels[places])],
+                names[given[places]],
                 *layout.columns(table["likeliest"], table["probabilities"]),
                 *layout.named(table["best_guess"], table["best_guess_p"]),
-                *([names[answers["class"]]] if answer else []),
+                *(names[column[places]] for column in last.values()),
             ]
             file.write(csv_bytes(zip(*columns, strict=True)))

@@ -5,7 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from pu_lightning.data.parallel import in_chunks
+from pu_lightning.data.splits import Split
+from pu_lightning.heads import UNLABELED
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.finetune.datamodule import PUDataModule
 from pu_lightning.recipes.frozen.crossfit import QUICK_ROWS, CrossFit, Training
@@ -20,6 +24,7 @@ class FrozenStart(NamedTuple):
     linear: dict[str, Tensor]
     is_closed: bool
     held_out_loss: float
+    pile: list[float]  # Its count of each class among the images that have no label and no answer.
 
 
 def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> FrozenStart:
@@ -39,7 +44,17 @@ def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> Fr
         cross_fit.allow_garbage()
     some = fitted[:: len(fitted) // QUICK_ROWS + 1]
     linear = _nearest_linear_layer(some, cross_fit.logits(some))
-    return FrozenStart(cross_fit.blend.head.cpu().state_dict(), linear, cross_fit.is_closed, loss)
+    pile = _count_pile(cross_fit, fitted, data.split)
+    return FrozenStart(cross_fit.blend.head.cpu().state_dict(), linear, cross_fit.is_closed, loss, pile)
+
+
+def _count_pile(cross_fit: CrossFit, features: Tensor, split: Split) -> list[float]:
+    is_open = (split.labels == UNLABELED) & (split.answers["class"] == UNLABELED)
+    rows, total = cross_fit.sample.rows, features.new_zeros(cross_fit.head.num_classes)
+    for at in in_chunks(np.flatnonzero(is_open[rows]), cross_fit.rows_per_chunk):
+        outcomes = torch.full((len(at),), UNLABELED, device=features.device)
+        total += cross_fit.blend.head.posterior(cross_fit.held_out_logits(features[at], rows[at]), outcomes).sum(dim=0)
+    return (F.normalize(total, p=1, dim=0) * int(is_open.sum())).tolist()
 
 
 def _nearest_linear_layer(features: Tensor, logits: Tensor) -> dict[str, Tensor]:

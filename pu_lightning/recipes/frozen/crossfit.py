@@ -64,7 +64,7 @@ class CrossFit:
         If `rows` are a sample themselves, `weights` are that sample's.
         """
         self.head, self.labels, self.seed = head, labels, seed
-        self._rows_per_chunk = min(2**20 // head.num_classes, 1024)  # Each takes its logits from forty members.
+        self.rows_per_chunk = min(2**20 // head.num_classes, 1024)  # Each takes its logits from forty members.
         sample = subsample(rows, labels, head.num_labels, limits, seed)
         self.sample = Sample(sample.rows, sample.weights * weights)
         shuffled = np.random.default_rng([seed, *b"folds"]).permutation(self.sample.rows)
@@ -114,7 +114,7 @@ class CrossFit:
     @torch.no_grad()
     def _unseen_logits(self, points: Tensor, places: np.ndarray) -> Iterator[Tensor]:
         """Of shape (views, regularisers, rows, classes), a few rows at a time."""
-        for at in in_chunks(places, self._rows_per_chunk):
+        for at in in_chunks(places, self.rows_per_chunk):
             yield self.own_fold(self.ensemble(points[at]), self.sample.rows[at])
 
     def _learn_mix_ups(self, points: Tensor, outcomes: Tensor) -> None:
@@ -178,7 +178,7 @@ class CrossFit:
 
     def logits(self, features: Tensor) -> Tensor:
         """Of all folds together, for rows that none has seen."""
-        chunks = features.split(self._rows_per_chunk)
+        chunks = features.split(self.rows_per_chunk)
         return torch.cat([self.blend(self.member_logits(chunk)).mean(dim=0) for chunk in chunks])
 
     @torch.no_grad()
