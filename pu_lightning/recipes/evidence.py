@@ -62,7 +62,7 @@ class Evidence:
         self.rows, self.labels = loader.rows, loader.split.labels[loader.rows]
         self.answers, self.in_pile = loader.split.answers[loader.rows], loader.split.in_pile[loader.rows]
         self.is_tuned = is_tuned  # Whether the backbone has learned from the labels.
-        self.frozen_pile: list[float] | None = None  # If so, the counts of the frozen fit that it started from.
+        self.frozen_piles: list[list[float]] = []  # If so, the counts of the frozen fit that it started from.
         self.picking: Picking | None = None  # Only if it was looked for.
         # For each row of the audit, p(y | x, s) from a model that never saw its answer.
         self.audited = np.zeros((0, len(self.classes)), np.float32)

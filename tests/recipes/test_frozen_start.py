@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from pu_lightning import PUModule, cli
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.defaults import choose_lr
+from pu_lightning.recipes.finetune.frozen_start import fit_frozen_start
 from tests.helpers import COMMAND, fit_args, interrupt, probabilities, recipe_of, run_fit
 
 
@@ -77,3 +79,17 @@ def test_features_too_weak_to_show_garbage_do_not_rule_it_out(tmp_path, pretrain
     assert recipe.plan.may_be_closed
     assert not recipe.start.is_closed
     assert recipe.module.student.linear.bias[-1] > -10
+
+
+def test_an_interval_allows_for_a_wrong_verdict_against_garbage_also_after_resuming(tmp_path, pretrained, monkeypatch):
+    for name in ("GARBAGE_EVIDENCE", "GARBAGE_EVIDENCE_PER_LABEL"):
+        monkeypatch.setattr(f"pu_lightning.recipes.frozen.crossfit.{name}", math.inf)
+    monkeypatch.setattr(
+        "pu_lightning.recipes.finetune.start.fit_frozen_start",
+        lambda *args: fit_frozen_start(*args)._replace(is_closed=True, held_out_loss=math.inf),
+    )
+    options = ["--model.lr", "1e-9", "--trainer.precision", "32"]
+    interrupt(tmp_path, 1, *options, model=pretrained, steps=2)
+    summary = run_fit(tmp_path, *options, model=pretrained, steps=2)
+    garbage, truth = summary["unlabeled_counts"]["(other)"], summary["truth"]["unlabeled_counts"]["(other)"]
+    assert garbage["estimate"] < 1 < truth < garbage["high"]

@@ -112,7 +112,7 @@ class FineTuning:
     def _evidence(self, classifier: Classifier, least_memorised: Classifier) -> Evidence:
         loader, held_out = self.data.loader, self.data.held_out
         evidence = Evidence(classifier, loader, is_tuned=True)
-        evidence.frozen_pile = self.start.frozen_pile
+        evidence.frozen_piles = self.start.frozen_piles
         for rows, images, labels in loader.in_order(loader.rows, "Predicting"):
             logits = classifier.infer(images)
             posterior = classifier.head.posterior(logits, labels)

@@ -12,6 +12,7 @@ from pu_lightning.data.splits import Split
 from pu_lightning.heads import UNLABELED
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.finetune.datamodule import PUDataModule
+from pu_lightning.recipes.frozen.blend import Blend
 from pu_lightning.recipes.frozen.crossfit import QUICK_ROWS, CrossFit, Training
 from pu_lightning.recipes.frozen.fit import frozen_counterpart
 from pu_lightning.recipes.frozen.judges import could_see_garbage, embed_rows
@@ -24,7 +25,7 @@ class FrozenStart(NamedTuple):
     linear: dict[str, Tensor]
     is_closed: bool
     held_out_loss: float
-    pile: list[float]  # Its count of each class among the images that have no label and no answer.
+    piles: list[list[float]]  # Its counts of the images with no label and no answer: by its verdict, and with garbage.
 
 
 def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> FrozenStart:
@@ -44,16 +45,16 @@ def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> Fr
         cross_fit.allow_garbage()
     some = fitted[:: len(fitted) // QUICK_ROWS + 1]
     linear = _nearest_linear_layer(some, cross_fit.logits(some))
-    pile = _count_pile(cross_fit, fitted, data.split)
-    return FrozenStart(cross_fit.blend.head.cpu().state_dict(), linear, cross_fit.is_closed, loss, pile)
+    piles = [_count_pile(cross_fit, blend, fitted, data.split) for blend in (cross_fit.blend, cross_fit.open_blend)]
+    return FrozenStart(cross_fit.blend.head.cpu().state_dict(), linear, cross_fit.is_closed, loss, piles)
 
 
-def _count_pile(cross_fit: CrossFit, features: Tensor, split: Split) -> list[float]:
+def _count_pile(cross_fit: CrossFit, blend: Blend, features: Tensor, split: Split) -> list[float]:
     is_open = (split.labels == UNLABELED) & (split.answers["class"] == UNLABELED)
     rows, total = cross_fit.sample.rows, features.new_zeros(cross_fit.head.num_classes)
     for at in in_chunks(np.flatnonzero(is_open[rows]), cross_fit.rows_per_chunk):
-        outcomes = torch.full((len(at),), UNLABELED, device=features.device)
-        total += cross_fit.blend.head.posterior(cross_fit.held_out_logits(features[at], rows[at]), outcomes).sum(dim=0)
+        logits = blend(cross_fit.own_fold(cross_fit.member_logits(features[at]), rows[at]))
+        total += blend.head.posterior(logits, torch.full((len(at),), UNLABELED, device=features.device)).sum(dim=0)
     return (F.normalize(total, p=1, dim=0) * int(is_open.sum())).tolist()
 
 

@@ -26,7 +26,7 @@ class Start(Callback):
         self.is_closed = not plan.garbage or bool(plan.teacher and plan.teacher.garbage_is_empty)
         self.teacher_fingerprint = plan.teacher.weights_fingerprint() if plan.teacher else None
         self.frozen_loss = math.inf  # The held-out loss to beat.
-        self.frozen_pile: list[float] | None = None
+        self.frozen_piles: list[list[float]] = []
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         if trainer.ckpt_path is None:
@@ -45,12 +45,12 @@ class Start(Callback):
 
     def on_save_checkpoint(self, _trainer: Trainer, _module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(is_closed=self.is_closed, teacher_run=self.teacher_fingerprint, frozen_loss=self.frozen_loss)
-        checkpoint["frozen_pile"] = self.frozen_pile
+        checkpoint["frozen_piles"] = self.frozen_piles
 
     def on_load_checkpoint(self, _trainer: Trainer, _module: Any, checkpoint: dict[str, Any]) -> None:
         self.is_closed = checkpoint["is_closed"]
         self.frozen_loss = checkpoint.get("frozen_loss", math.inf)  # Before format 3, there was no such start.
-        self.frozen_pile = checkpoint.get("frozen_pile")
+        self.frozen_piles = checkpoint.get("frozen_piles", [])
         require(
             checkpoint.get("teacher_run") == self.teacher_fingerprint,
             "The run given as --model.teacher has changed since. Restore it, or choose another --run_dir.",
@@ -60,7 +60,7 @@ class Start(Callback):
         embedder = replace(self.student, network=module.average.eval())
         start = ranks.from_first(fit_frozen_start(embedder, self.data, self.plan))
         self.frozen_loss, self.is_closed = start.held_out_loss, self.is_closed or start.is_closed
-        self.frozen_pile = start.pile
+        self.frozen_piles = start.piles
         module.student.head.load_state_dict(start.head)
         if family_of(module.student.backbone) != "batch_norm":  # Its features shift as soon as it sees a batch.
             module.student.linear.load_state_dict(start.linear)
