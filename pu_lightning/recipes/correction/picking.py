@@ -17,7 +17,10 @@ _USUAL_GARBAGE, _USUAL_PER_OTHER_CLASS = 0.08, 1.2
 _ENOUGH_CLASSES, _ENOUGH_KNOWN = 5, 0.15  # With fewer, or a smaller share, garbage is all that there is to stray into.
 _SAME_CLUSTER = 0.77  # A cosine between neighbourhoods.
 _MUCH_GARBAGE = 0.2  # Many classes stray nearly this much, as some have look-alikes that no label names.
-_MORE_IF_ALONE = 0.15  # Growing a class that was right does harm, so it takes stronger signs.
+# Growing a class that was right does harm, so it takes stronger signs: more garbage, most of all around one or two
+# classes, and a border that is nearly as like the labels as they are like each other.
+_MORE_IF_ALONE, _FEW_CLASSES, _MUCH_AROUND_FEW = 0.15, 2, 0.4
+_GAP_PER_GARBAGE = 1 / 6  # The more garbage there is, the further from the labels the border may lie.
 _MOST_RECLAIMED, _MOST_GROWTH = 0.5, 1.8  # What the classes get to start with: of the garbage, and of their own size.
 _SHARPNESS, _HOLD = 15, 0.75  # From cosines to logits, and how firmly the mixture is held to those.
 _JOINED, _JOINED_PAST_CLASSES = 0.15, 1.5
@@ -41,11 +44,13 @@ class Border:
         usual = _USUAL_GARBAGE + _USUAL_PER_OTHER_CLASS * (1 - own - garbage)
         is_surrounded = garbage > (max(usual, _MUCH_GARBAGE) if known >= _ENOUGH_CLASSES else usual)
         can_compare = known >= _ENOUGH_CLASSES and self.known_share >= _ENOUGH_KNOWN
-        cuts_clusters = self.likeness.amax(dim=1).quantile(1 - self.known_share).item() >= _SAME_CLUSTER
-        noticed = is_surrounded and (can_compare or cuts_clusters)
+        at_border = self.likeness.amax(dim=1).quantile(1 - self.known_share).item()
+        at_labels = (self.likeness * self.given).sum(dim=1)[is_labeled].mean().item()
+        noticed = is_surrounded and (can_compare or at_border >= _SAME_CLUSTER)
+        much = _MUCH_AROUND_FEW if known <= _FEW_CLASSES else _MUCH_GARBAGE + _MORE_IF_ALONE / known
         return Picking(
             noticed=noticed,
-            classes_regrown=noticed and garbage > _MUCH_GARBAGE + _MORE_IF_ALONE / known,
+            classes_regrown=noticed and garbage > much and at_labels - at_border < _GAP_PER_GARBAGE * garbage,
             neighbours_called_other=garbage,
             neighbours_in_other_classes=max(1 - own - garbage, 0),
         )
