@@ -5,10 +5,14 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
 from sklearn.datasets import load_digits
+from torch.nn import functional as F
 
 import pu_lightning
 from pu_lightning.data.cache import Cache
+from pu_lightning.recipes.correction.picking import Border
+from pu_lightning.recipes.frozen.pseudo_labels import Mixture
 from pu_lightning.run.config import Config
 from tests.helpers import COMMAND, QUICKSTART, fill_in, fit_args, probabilities, read_csv, run_fit
 
@@ -124,3 +128,16 @@ def test_an_audit_gives_a_plain_head_counts_too(tmp_path):
     assert first.summary["unlabeled_counts"] is None
     assert covered(second.summary) > 0.8
     assert accuracy(second) > 0.85
+
+
+@pytest.mark.parametrize("cuts_the_classes", [True, False])
+def test_much_garbage_around_the_labels_regrows_only_classes_that_its_border_cuts(cuts_the_classes):
+    """Otherwise the garbage is a cloud of its own, which weak features mix with every class."""
+    torch.manual_seed(0)
+    rows = torch.arange(2000)
+    classes, is_garbage, centres = rows % 5, rows >= 1000, 4 * F.normalize(torch.randn(5, 16))
+    points = centres[classes] * (~is_garbage[:, None] | cuts_the_classes) + torch.randn(2000, 16)
+    border = Border(Mixture(points, 5), classes.masked_fill(is_garbage, 5), classes.masked_fill(rows >= 200, -1))
+    picking = border.examine()
+    assert picking.neighbours_called_other > 0.25
+    assert picking.classes_regrown == cuts_the_classes
