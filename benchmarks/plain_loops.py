@@ -200,4 +200,5 @@ def predict_from_python(work: Work) -> float:
 
 
 if __name__ == "__main__":
+    torch.multiprocessing.set_start_method("fork")  # Workers start fastest so.
     print(globals()[sys.argv[1]](Work(**json.loads(sys.argv[2]))))

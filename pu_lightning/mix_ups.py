@@ -112,7 +112,7 @@ def _look_careless(pairs: np.ndarray, doubt: np.ndarray, num_labels: int) -> boo
     all_pairs = num_labels * (num_labels - 1)
     alike = seen[np.argsort(-counts, kind="stable")[: max(all_pairs // 4, 2)]]
     by_chance = len(alike) / all_pairs
-    return (np.isin(pairs[doubt < 0.25], alike).mean() - by_chance) / (1 - by_chance) < _FEW_ON_LOOK_ALIKES
+    return (np.isin(pairs[doubt < 0.25], alike).mean().item() - by_chance) / (1 - by_chance) < _FEW_ON_LOOK_ALIKES
 
 
 def rank_within_guess(guesses: np.ndarray, margins: np.ndarray) -> np.ndarray:

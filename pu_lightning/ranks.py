@@ -2,14 +2,12 @@
 
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-
-Value = TypeVar("Value")
 
 
 def rank() -> int:
@@ -38,7 +36,7 @@ def merge_on_first(table: np.ndarray) -> None:
         dist.reduce(torch.from_numpy(table.view(np.uint8)), dst=0, group=_host_group())
 
 
-def from_first(value: Value) -> Value:
+def from_first[Value](value: Value) -> Value:
     """The first rank's value, however long it takes to come."""
     values = [value]
     if dist.is_initialized():
@@ -46,7 +44,7 @@ def from_first(value: Value) -> Value:
     return values[0]
 
 
-def from_all(value: Value) -> list[Value]:
+def from_all[Value](value: Value) -> list[Value]:
     values = [value] * world_size()
     if dist.is_initialized():
         dist.all_gather_object(values, value)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from pu_lightning.model.preprocessing import Preprocessing
 MAX_PIXELS = 250_000_000  # Above Pillow's own limit, which the photos of some phones exceed.
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels"
 _LIMIT_LOCK = threading.Lock()
-
-Result = TypeVar("Result")
 
 
 class Decoded(NamedTuple):
@@ -70,7 +68,7 @@ def reason_for(error: Exception) -> str:
     return error.strerror if isinstance(error, OSError) and error.strerror else one_line(error)
 
 
-def within_our_limit(read: Callable[[], Result]) -> Result:
+def within_our_limit[Result](read: Callable[[], Result]) -> Result:
     """Pillow's limit is the whole program's, so it is moved only for an image that needs it, and then put back."""
     with suppress(Image.DecompressionBombError):
         return read()

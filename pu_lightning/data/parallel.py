@@ -4,16 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from pu_lightning.interruptions import leave_to_parent
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 def default_workers() -> int:
@@ -24,13 +21,16 @@ def in_chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def in_processes(work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[Result]:
+def in_processes[Task, Result](work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[Result]:
     """For one pass over many images. Tensors come back through shared memory."""
+    if workers < 2:
+        return map(work, tasks)
     loader = DataLoader(
         _Work(work),
         batch_size=None,
         sampler=tasks,
-        num_workers=workers if workers > 1 else 0,
+        num_workers=workers,
+        multiprocessing_context="fork",  # Python's default would import torch anew, and run the user's script again.
         collate_fn=_unchanged,
         worker_init_fn=leave_to_parent,
         generator=torch.Generator(),  # Or the state of the cache would change the random numbers of training.
@@ -38,7 +38,7 @@ def in_processes(work: Callable[[Task], Result], tasks: Iterable[Task], workers:
     return iter(loader)
 
 
-def in_threads(work: Callable[[Task], Result], tasks: Iterable[Task], threads: int) -> Iterator[Result]:
+def in_threads[Task, Result](work: Callable[[Task], Result], tasks: Iterable[Task], threads: int) -> Iterator[Result]:
     """For training: reading and decoding release the GIL, and threads outlive Slurm's signals."""
     if not threads:
         yield from map(work, tasks)

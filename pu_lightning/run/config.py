@@ -124,7 +124,7 @@ class Config:
         for name, default in _LIGHTNING_DEFAULTS.items():
             if options.trainer[name] == default:
                 del options.trainer[name]
-        return self.parser.dump(options, skip_none=False, skip_validation=True, format="yaml")
+        return self.parser.dump(options, skip_unset=False, skip_validation=True, format="yaml")
 
 
 def _experiment(config: dict[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Parser(ArgumentParser):
         parser.add_class_arguments(DataSettings, "data", skip={"objects"}, instantiate=False)
         parser.add_class_arguments(ModelSettings, "model", instantiate=False, sub_configs=True)
         parser.add_class_arguments(TrainerSettings, "trainer", skip={"lightning"}, instantiate=False)
-        parser.add_class_arguments(Trainer, "trainer", skip=OWN_TRAINER_OPTIONS, instantiate=False, as_group=False)
+        parser.add_class_arguments(Trainer, "trainer", skip={*OWN_TRAINER_OPTIONS}, instantiate=False, as_group=False)
         parser.add_class_arguments(WandbSettings, "wandb", instantiate=False)
         parser.set_defaults({"model.head": {"class_path": "pu_lightning.heads.ModifiedSoftmax"}})
         return parser

@@ -93,7 +93,7 @@ def _read_array(path: Path) -> np.ndarray:
     try:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
-        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape.tolist())
     except (gzip.BadGzipFile, zlib.error, EOFError, IndexError, ValueError) as error:
         raise UserError(f"{path} is not a whole IDX file of bytes ({error}). Copy it again.") from error
 

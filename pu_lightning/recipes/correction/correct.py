@@ -133,9 +133,9 @@ class _Correction:
         return self._scored_on_the_audit(layers)
 
     def _scored_on_the_audit(self, layers: Layers) -> _Corrected:
-        audited = np.flatnonzero(self.answers["audit_weight"] > 0)
+        audited: np.ndarray = np.flatnonzero(self.answers["audit_weight"] > 0)
         inputs, folds = self.classifier.network.last_inputs(self.features[audited]), self._folds()[audited]
-        unseen = layers.logits(inputs)[folds % len(layers.bias), np.arange(len(audited))]
+        unseen = layers.logits(inputs)[folds % len(layers.bias), torch.arange(len(audited))]
         self.evidence.audited = self.head.beliefs(unseen, self.labels[audited]).cpu().numpy()
         head = {name: value.cpu() for name, value in self.head.state_dict().items()}
         return _Corrected(Layers(layers.weight.cpu(), layers.bias.cpu()), head, self._shows_garbage)
@@ -156,6 +156,6 @@ def _apply(corrected: _Corrected, trained: Trained) -> None:
         logits = layers.logits(network.last_inputs(classifier.embed(images)))
         evidence.record_predictions(rows, logits.mean(dim=0), network.head.beliefs(logits.mean(dim=0), labels))
         # An audited row is scored by one fold, and so must the rows be that it stands for.
-        evidence.record_counts(rows, network.head.beliefs(logits[rows % len(logits), np.arange(len(rows))], labels))
+        evidence.record_counts(rows, network.head.beliefs(logits[rows % len(logits), torch.arange(len(rows))], labels))
     evidence.merge(classifier.device)
     trained.evidence.take_corrections(evidence)

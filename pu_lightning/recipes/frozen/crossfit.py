@@ -118,15 +118,15 @@ class CrossFit:
             yield self.own_fold(self.ensemble(points[at]), self.sample.rows[at])
 
     def _learn_mix_ups(self, points: Tensor, outcomes: Tensor) -> None:
-        places, heads = np.flatnonzero(self.labels[self.sample.rows] != UNLABELED), self.ensemble.heads
+        is_labeled, heads = outcomes != UNLABELED, self.ensemble.heads
         if not self.head.learns_mix_ups:
             return
         chunks = [
             torch.stack([head.clearest(own.mean(dim=0)) for head, own in zip(heads, logits, strict=True)])
-            for logits in self._unseen_logits(points, places)
+            for logits in self._unseen_logits(points, np.flatnonzero(is_labeled.cpu()))
         ]
         for head, clearest in zip(heads, torch.cat(chunks, dim=1), strict=True):
-            head.learn_mix_ups(clearest, outcomes[places])
+            head.learn_mix_ups(clearest, outcomes[is_labeled])
 
     def _learn_labels_on_garbage(self, points: Tensor, outcomes: Tensor) -> None:
         if not (self.head.garbage and self.head.has_floor):
@@ -171,7 +171,7 @@ class CrossFit:
 
     def own_fold(self, member_logits: Tensor, rows: np.ndarray) -> Tensor:
         """For each row, the logits of the members that it was held out from."""
-        return member_logits[:, :, self.folds[rows], np.arange(len(rows))]
+        return member_logits[:, :, self.folds[rows], torch.arange(len(rows))]
 
     def held_out_logits(self, features: Tensor, rows: np.ndarray) -> Tensor:
         return self.blend(self.own_fold(self.member_logits(features), rows))

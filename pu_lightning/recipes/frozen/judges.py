@@ -65,7 +65,7 @@ def looks_closed(embedder: Classifier, loader: Loader, plan: Plan) -> bool:
 def could_see_garbage(cross_fit: CrossFit, features: Tensor) -> bool:
     """Features that do not tell the known classes apart would not show garbage either."""
     labels, rows, num_labels = cross_fit.labels, cross_fit.sample.rows, cross_fit.head.num_labels
-    places = np.flatnonzero(labels[rows] != UNLABELED)[:: num_labels // 100 + 1]
+    places: np.ndarray = np.flatnonzero(labels[rows] != UNLABELED)[:: num_labels // 100 + 1]
     guesses = cross_fit.held_out_logits(features[places], rows[places]).argmax(dim=1).cpu().numpy()
     return bool((guesses != labels[rows[places]]).mean() < _MAX_ERROR_OF_CHANCE * (1 - 1 / num_labels))
 
