@@ -57,9 +57,10 @@ class Parser(ArgumentParser):
             return f"There is no head '{match[1]}'. {suggest(match[1], head_classes())}"
         if match := re.match(r'Parser key "(.+?)":.*?(No module named \S+|module \S+ has no attribute \S+)', message):
             return f"Cannot import a class of {match[1]} ({match[2]}). Check its class_path, and PYTHONPATH."
-        if match := re.match(r'Parser key "(.+?)": (.*?Expected a .*) (?:Given|Got) value: (.*)', message):
-            kinds = re.findall(r"Expected a (?:<class '|typing.Literal\[)(.+?)(?:'>|\])", match[2])
-            return f"{match[1]} cannot be {match[3]}. Give {' or '.join(dict.fromkeys(kinds)) or 'another value'}."
+        if match := re.match(r"(.*)Expected type: (.+?)\. Got value: (.*?)(?: Subtype errors|$)", message):
+            option = ".".join(re.findall(r'Parser key "(.+?)"', match[1]))
+            kinds = re.sub(r"Literal\[(.+?)\]", r"\1", match[2]).replace(" | ", " or ")
+            return f"{option} cannot be {match[3]}. Give {kinds}."
         return f"Cannot read the config ({message.removeprefix('Parser key ')}). See --help for the options."
 
     def _option_names(self) -> Iterator[str]:

@@ -39,6 +39,7 @@ def test_the_default_directory_follows_the_experiment_and_not_the_machine():
         (["--model.backbone", "small_convnet", "--model.pretrained", "true"], "no pretrained weights"),
         (["--model.backbone", "pixels", "--data.image_size", "224"], "takes up to 48 px"),
         (["--model.lr", "fast"], "model.lr cannot be fast. Give float or 'auto'"),
+        (["--data.simulate.picking", "best"], "data.simulate.picking cannot be best. Give 'random', 'clear', "),
         (["--model.lr", "-1"], "model.lr must be above 0"),
         (["--model.head", "SmoothedSoftmax", "--model.head.smoothing", "2"], "smoothing must be"),
         (["--trainer.max_steps", "0"], "at least 1"),
