@@ -50,17 +50,17 @@ class Parser(ArgumentParser):
     def _explain(self, message: str) -> str:
         if "arguments are required" in message:
             return "There is no data source. Pass --data.source with a folder of images, or try --data.source digits."
+        keys = re.findall(r'Parser key "(.+?)"', message)
         if match := _UNKNOWN_OPTION.search(message):
-            option = ".".join(filter(None, match.groups()))
+            option = ".".join(filter(None, [*keys, *match.groups()]))
             return f"There is no option '{option}'. {suggest(option, self._option_names())}"
         if match := re.match(r'Parser key "model.head":.*(?:path but|import path string:) (\S+)', message):
             return f"There is no head '{match[1]}'. {suggest(match[1], head_classes())}"
         if match := re.match(r'Parser key "(.+?)":.*?(No module named \S+|module \S+ has no attribute \S+)', message):
             return f"Cannot import a class of {match[1]} ({match[2]}). Check its class_path, and PYTHONPATH."
-        if match := re.match(r"(.*)Expected type: (.+?)\. Got value: (.*?)(?: Subtype errors|$)", message):
-            option = ".".join(re.findall(r'Parser key "(.+?)"', match[1]))
-            kinds = re.sub(r"Literal\[(.+?)\]", r"\1", match[2]).replace(" | ", " or ")
-            return f"{option} cannot be {match[3]}. Give {kinds}."
+        if match := re.match(r".*Expected type: (.+?)\. Got value: (.*?)(?: Subtype errors|$)", message):
+            kinds = re.sub(r"Literal\[(.+?)\]", r"\1", match[1]).replace(" | ", " or ")
+            return f"{'.'.join(keys)} cannot be {match[2]}. Give {kinds}."
         return f"Cannot read the config ({message.removeprefix('Parser key ')}). See --help for the options."
 
     def _option_names(self) -> Iterator[str]:

@@ -31,7 +31,7 @@ def test_the_default_directory_follows_the_experiment_and_not_the_machine():
     ("args", "message"),
     [
         (["--model.bakbone", "x"], "no option 'model.bakbone'. The nearest are: model.backbone"),
-        (["--model.head.flor", "true"], "model.head.floor"),
+        (["--model.head.flor", "true"], "no option 'model.head.flor'. The nearest are: model.head.floor"),
         (["--model.head", "Modifed"], "no head 'Modifed'. The nearest are: ModifiedSoftmax"),
         (["--model.backbone", "resnet81"], "no backbone 'resnet81'. The nearest are: resnet"),
         (["--model.backbone", "resnet18.a9"], "no weights 'resnet18.a9'"),
