@@ -66,3 +66,11 @@ fit("digits", "{tmp_path}", trainer={{"max_steps": 2}})
 assert settings() == before
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_script_with_no_main_guard_runs_once_though_workers_decode(tmp_path):
+    source, script = write_pets(tmp_path / "pets", unlabeled=400), tmp_path / "script.py"
+    options = {"data": {"workers": 2}, "model": {"backbone_args": {"width": 8}}, "trainer": {"max_steps": 1}}
+    script.write_text(f"import pu_lightning\nprint('my script')\npu_lightning.fit('{source}', 'run', **{options})")
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.count("my script") == 1
