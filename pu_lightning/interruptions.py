@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 TIME_LIMIT = signal.SIGUSR2  # What submitit asks Slurm to send shortly before the time is up.
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, TIME_LIMIT)
+SIGNALS = (signal.SIGINT, signal.SIGTERM, TIME_LIMIT)
 
 _deferring = False
 _received = 0
@@ -22,7 +22,7 @@ class Interrupted(SystemExit):
 
 
 def listen() -> None:
-    for signum in _SIGNALS:
+    for signum in SIGNALS:
         signal.signal(signum, _handle)
 
 
@@ -31,7 +31,7 @@ def listening() -> Iterator[None]:
     """For a program that is not ours: puts its handlers back afterwards."""
     global _deferring
     is_main = threading.current_thread() is threading.main_thread()  # No other thread may set handlers.
-    before = {signum: signal.signal(signum, _handle) for signum in _SIGNALS if is_main}
+    before = {signum: signal.signal(signum, _handle) for signum in SIGNALS if is_main}
     try:
         yield
     finally:

@@ -44,8 +44,9 @@ def write_text(path: Path, text: str, contested: bool = False) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, ensure_ascii=False) + "\n")
+def write_json(path: Path, content: dict[str, Any], contested: bool = False) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, ensure_ascii=False)
+    write_text(path, text + "\n", contested)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What the user sees while a command runs."""
 
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,10 +7,9 @@ from typing import TextIO
 
 from tqdm import tqdm
 
+from pu_lightning.distributed.placement import is_first_rank
 
-def is_first_rank() -> bool:
-    """Whether this process speaks and writes for the run. The launcher's variables tell before the ranks have met."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+_IN_A_LOG = "{desc}: {n:,} of {total:,}{unit}, {rate_noinv_fmt}{postfix}, expected to end {eta:%a %H:%M}"
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -52,10 +50,11 @@ def progress_bar(
         initial=done,
         unit=f" {unit}",
         disable=not (shown and is_first_rank()),
-        delay=delay,
+        delay=delay if live else max(delay, 15),  # Before that, there is no telling the end.
         mininterval=0.2 if live else 15,
         maxinterval=30,
         dynamic_ncols=live,
+        bar_format=None if live else _IN_A_LOG,
     )
 
 

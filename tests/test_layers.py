@@ -16,7 +16,7 @@ LAYERS = [
     {"data"},
     {"model"},
     {"heads", "mix_ups"},
-    {"errors", "interruptions", "ranks", "storage", "terminal"},
+    {"distributed", "errors", "interruptions", "ranks", "storage", "terminal"},
 ]
 PACKAGE = ROOT / "pu_lightning"
 SOURCES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
@@ -100,4 +100,4 @@ def test_the_private_parts_of_libraries_that_are_used_are_these():
         if isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.startswith("__")
         if not (isinstance(node.value, ast.Name) and node.value.id == "self")
     }
-    assert assigned == {"_broadcast_sigterm_tensor"}
+    assert assigned - {"_exit"} == {"_broadcast_sigterm_tensor"}  # `os._exit` is public, for all its name.

@@ -8,8 +8,9 @@ import time
 
 from pu_lightning import cli, interruptions
 from pu_lightning.cluster.queue import job_states
+from pu_lightning.distributed.placement import is_first_rank
 from pu_lightning.run.directory import RunDirectory
-from pu_lightning.terminal import is_first_rank, say
+from pu_lightning.terminal import say
 
 _FIRST_RANKS_TURN_SECONDS = 20
 

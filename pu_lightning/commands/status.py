@@ -24,6 +24,7 @@ _COLUMNS = {
     "audit/accuracy": ("audited accuracy", "{:.0%}"),
     "count_error": ("count error", "{:.1%}"),
     "train/images_per_second": ("images/s", "{:,.0f}"),
+    "train/minutes_left": ("minutes left", "{:,.0f}"),
 }
 
 
@@ -81,6 +82,8 @@ def _progress(run: RunDirectory) -> dict[str, str]:
     if not steps:
         return {}
     latest = {name: value for row in steps.values() for name, value in row.items()}
-    latest |= read_json(run.summary)["metrics"] if run.summary.exists() else {}
+    if run.summary.exists():
+        latest |= read_json(run.summary)["metrics"]
+        latest.pop("train/minutes_left", None)
     cells = {title: style.format(latest[key]) for key, (title, style) in _COLUMNS.items() if key in latest}
     return {"step": f"{max(steps)}/{yaml.safe_load(run.config.read_bytes())['trainer']['max_steps']}", **cells}

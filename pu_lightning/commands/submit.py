@@ -112,9 +112,9 @@ def _try_to_start(config: Config, profile: Profile) -> None:
         require_the_same_data(run, train, truth, cache)
     if not run.summary.exists():
         has_gpus = profile.asks_for_gpus() or settings.trainer.accelerator in ("gpu", "cuda")
-        hardware = Hardware.detect() if profile.local else Hardware(gpus=int(has_gpus))
+        hardware = Hardware.detect(settings.trainer.accelerator) if profile.local else Hardware(gpus=int(has_gpus))
         plan = resolve(settings, Facts.of(train, settings), hardware)
-        build_recipe(replace(plan, on_gpu=False, devices=1, precision="32-true", compile=False), train, cache, run)
+        build_recipe(replace(plan, on_gpu=False, processes=1, precision="32-true", compile=False), train, cache, run)
 
 
 def _run_here(runs: list[RunDirectory]) -> None:

@@ -1,6 +1,5 @@
 """What a source's images are like, from a sample of them."""
 
-import heapq
 import os
 import statistics
 from collections import defaultdict
@@ -12,6 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pu_lightning.data.decoding import reason_for, within_our_limit
+from pu_lightning.data.images import ids_in_chunks
 from pu_lightning.data.splits import Split
 from pu_lightning.errors import UserError, require
 from pu_lightning.heads import UNLABELED
@@ -57,10 +57,10 @@ class Appearance:
 
 def _samples(split: Split) -> list[list[int]]:
     """Picked by a hash of the file's name, so moving or adding a few images hardly changes the samples."""
-    names = split.images.ids(range(len(split.labels)))
-    order = [xxh3_64_intdigest(os.fsencode(name.rpartition("/")[2])) for name in names]
+    names = (name.rpartition("/")[2] for ids in ids_in_chunks(split.images) for name in ids)
+    order = np.fromiter(map(xxh3_64_intdigest, map(os.fsencode, names)), np.uint64, len(split.labels))
     groups = (np.flatnonzero(split.labels != UNLABELED), np.flatnonzero(split.labels == UNLABELED))
-    return [sorted(heapq.nsmallest(_SAMPLE_SIZE, rows.tolist(), order.__getitem__)) for rows in groups if len(rows)]
+    return [sorted(rows[order[rows].argsort(kind="stable")[:_SAMPLE_SIZE]].tolist()) for rows in groups if len(rows)]
 
 
 def _require_clear_bands(failures: dict[str, Exception], rows: list[int], split: Split) -> None:

@@ -31,7 +31,13 @@ class Cache:
         self.workers = default_workers() if workers is None else workers
         self.warnings = Warnings()
         self.skipped: dict[tuple[str, str], str] = {}  # Why an image is not used, by its split and id.
+        self.parts_dir: Path | None = None  # A run's own folder for the parts of its long passes.
         self._keys: dict[Images, np.ndarray] = {}
+
+    def private_folder(self, name: str) -> Path:
+        with self._explaining_failure():
+            (self.directory / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.directory / name
 
     def keys(self, images: Images) -> np.ndarray:
         if isinstance(images, SomeImages):
@@ -78,7 +84,7 @@ class Cache:
             store = ImageStore(images, self.keys(images), preprocessing, self.directory, embedder, keep)
             unreadable = store.fill(self.workers)
         rows = np.delete(np.arange(len(images)), list(unreadable))
-        return Loader(split, rows, store, device, self.workers), unreadable
+        return Loader(split, rows, store, device, self.workers, self.parts_dir), unreadable
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:

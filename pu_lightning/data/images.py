@@ -1,6 +1,6 @@
 """Images that can be fetched by row, without being decoded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -9,6 +9,7 @@ import numpy as np
 from pu_lightning.model.pictures import RawImage
 
 NO_STAMP = 0
+_IDS_AT_ONCE = 65_536
 
 
 class Images(Protocol):
@@ -20,8 +21,14 @@ class Images(Protocol):
 
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]: ...
 
-    def stamps(self) -> np.ndarray:
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
         """A uint64 for each row that changes if its image does, or `NO_STAMP` where only reading it can tell."""
+
+
+def ids_in_chunks(images: Images) -> Iterator[list[str]]:
+    """Millions of them at once would take gigabytes."""
+    for start in range(0, len(images), _IDS_AT_ONCE):
+        yield images.ids(range(start, min(start + _IDS_AT_ONCE, len(images))))
 
 
 class ArrayImages:
@@ -40,8 +47,8 @@ class ArrayImages:
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
         return [self.pixels[row] for row in rows]
 
-    def stamps(self) -> np.ndarray:
-        return np.full(len(self), NO_STAMP, np.uint64)
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
+        return np.full(len(rows), NO_STAMP, np.uint64)
 
 
 class ListedImages:
@@ -61,8 +68,8 @@ class ListedImages:
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
         return [self.items[row] for row in rows]
 
-    def stamps(self) -> np.ndarray:
-        return np.full(len(self), NO_STAMP, np.uint64)
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
+        return np.full(len(rows), NO_STAMP, np.uint64)
 
 
 class NamedImages:
@@ -80,8 +87,8 @@ class NamedImages:
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
         return self.images.read(rows)
 
-    def stamps(self) -> np.ndarray:
-        return self.images.stamps()
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
+        return self.images.stamps(rows)
 
 
 class SomeImages:
@@ -99,8 +106,8 @@ class SomeImages:
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
         return self.images.read(self.rows[list(rows)].tolist())
 
-    def stamps(self) -> np.ndarray:
-        return self.images.stamps()[self.rows]
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
+        return self.images.stamps(self.rows[rows])
 
 
 class ImagesWithPile:
@@ -114,8 +121,10 @@ class ImagesWithPile:
         return len(self.images) + len(self.pile)
 
     def ids(self, rows: Iterable[int]) -> list[str]:
-        first, own, piled = len(self.images), self.images.ids, self.pile.ids
-        return [own([row])[0] if row < first else f"unlabeled:{piled([row - first])[0]}" for row in rows]
+        first, rows = len(self.images), list(rows)
+        own = iter(self.images.ids([row for row in rows if row < first]))
+        piled = iter(self.pile.ids([row - first for row in rows if row >= first]))
+        return [next(own) if row < first else f"unlabeled:{next(piled)}" for row in rows]
 
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
         first = len(self.images)
@@ -123,5 +132,8 @@ class ImagesWithPile:
         piled = iter(self.pile.read([row - first for row in rows if row >= first]))
         return [next(own if row < first else piled) for row in rows]
 
-    def stamps(self) -> np.ndarray:
-        return np.concatenate([self.images.stamps(), self.pile.stamps()])
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
+        first, stamps = len(self.images), np.empty(len(rows), np.uint64)
+        stamps[rows < first] = self.images.stamps(rows[rows < first])
+        stamps[rows >= first] = self.pile.stamps(rows[rows >= first] - first)
+        return stamps

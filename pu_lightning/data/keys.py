@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,8 @@ import numpy as np
 from PIL import Image
 from xxhash import xxh3_64_intdigest
 
-from pu_lightning.data.images import NO_STAMP, Images
+from pu_lightning import ranks
+from pu_lightning.data.images import NO_STAMP, Images, SomeImages
 from pu_lightning.data.parallel import in_chunks, in_processes
 from pu_lightning.data.shards import Shards
 from pu_lightning.model.pictures import RawImage
@@ -53,14 +55,32 @@ def key_of(raw: RawImage) -> int:
 
 
 def image_keys(images: Images, directory: Path, workers: int) -> np.ndarray:
-    """Reads only the images whose stamp is not on record in `directory`."""
-    stamps, keys = images.stamps(), np.zeros(len(images), np.uint64)
+    """Reads only the images whose stamp is not on record in `directory`. The ranks share the work."""
+
+    def keys_of(tasks: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [_keys_on_record(SomeImages(images, np.concatenate(tasks)), directory, workers)] if tasks else []
+
+    found = ranks.share_out(keys_of, in_chunks(np.arange(len(images)), _ROWS_PER_TASK))
+    return np.concatenate([np.zeros(0, np.uint64), *found])
+
+
+def stamps_or_keys(images: Images, rows: np.ndarray) -> np.ndarray:
+    """A number for each row that changes if its image does."""
+    marks = images.stamps(rows)
+    for places in in_chunks(np.flatnonzero(marks == NO_STAMP), _ROWS_PER_TASK):
+        marks[places] = _hash_rows(images, rows[places])[0]
+    return marks
+
+
+def _keys_on_record(images: Images, directory: Path, workers: int) -> np.ndarray:
+    chunks = in_chunks(np.arange(len(images)), _ROWS_PER_SHARD)
+    stamps, keys = np.concatenate([images.stamps(rows) for rows in chunks]), np.zeros(len(images), np.uint64)
     record = Shards(directory, stamps, record_bytes=keys.itemsize)
     with progress_bar("Identifying", len(images), 0, "images") as bar:
-        for rows in in_chunks(np.arange(len(images)), _ROWS_PER_SHARD):
+        for rows in chunks:
             remembered, is_known = record.read(rows)
             keys[rows] = remembered.view(np.uint64)[:, 0]
-            bar.update(is_known.sum())
+            bar.update(int(is_known.sum()))
             tasks, lasting = in_chunks(rows[~is_known], _ROWS_PER_TASK), [rows[:0]]
             hashed = in_processes(partial(_hash_rows, images), tasks, workers if len(tasks) > 2 else 0)
             for task, (found, was_read) in zip(tasks, hashed, strict=True):

@@ -1,20 +1,25 @@
 """Turns rows of a split into batches for one rank, fetched ahead of their use."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from pu_lightning import ranks
 from pu_lightning.data.augmentation import NUM_DRAWS
-from pu_lightning.data.parallel import in_chunks, in_threads
+from pu_lightning.data.parallel import in_threads, own_batches
+from pu_lightning.data.parts import BATCHES_PER_PART, Arrays, remembered
 from pu_lightning.data.sampling import Sampler
 from pu_lightning.data.splits import Split
 from pu_lightning.data.store import ImageStore
+from pu_lightning.storage import digest
 from pu_lightning.terminal import progress_bar
 
 
@@ -39,6 +44,7 @@ class Loader:
     store: ImageStore
     device: torch.device
     workers: int
+    parts_dir: Path | None = None  # Where a long pass keeps what it has done.
 
     @property
     def threads(self) -> int:
@@ -59,16 +65,35 @@ class Loader:
     def in_order(self, rows: np.ndarray, title: str = "") -> Iterator[Loaded]:
         """This rank's stretch of `rows`, with their labels on the device."""
         batches = own_batches(rows, self.rows_per_batch)
-        with progress_bar(title, len(batches), 0, "batches", shown=bool(title)) as bar:
-            for own_rows, images, labels in in_threads(self.load, batches, self.threads):
-                yield Loaded(own_rows, images, labels.to(self.device))
-                bar.update()
+        with progress_bar(title, sum(map(len, batches)), 0, "images", shown=bool(title)) as bar:
+            yield from self._loaded(batches, bar)
 
+    def in_parts(
+        self, rows: np.ndarray, title: str, work: Callable[[Iterator[Loaded]], Arrays], weights: Callable[[], str]
+    ) -> Iterator[tuple[np.ndarray, Arrays]]:
+        """Like `in_order`, but `work` turns many batches into a result, which a requeued job finds again.
 
-def own_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    """Whole batches, so that an image is computed with the same neighbours on any number of ranks."""
-    batches = in_chunks(rows, size)
-    return [batches[index] for index in ranks.own_stretch(np.arange(len(batches)))]
+        `weights` gives a fingerprint of all that `work` depends on, besides the images and what is said about them.
+        """
+        batches = own_batches(rows, self.rows_per_batch)
+        parts = [batches[start : start + BATCHES_PER_PART] for start in range(0, len(batches), BATCHES_PER_PART)]
+        folder = self.parts_dir / digest(title, weights()) if self.parts_dir and len(parts) > 1 else None
+        with progress_bar(title, sum(map(len, batches)), 0, "images") as bar:
+            for part in parts:
+                own, done = np.concatenate(part), bar.n
+                about = (own, self.store.keys[own], self.split.labels[own], self.split.answers[own].tobytes())
+                yield (
+                    own,
+                    remembered(folder and folder / f"{digest(*about)}.npz", partial(work, self._loaded(part, bar))),
+                )
+                bar.update(done + len(own) - bar.n)
+
+    def _loaded(self, batches: list[np.ndarray], bar: tqdm) -> Iterator[Loaded]:
+        if batches:
+            self.store.complete(np.concatenate(batches), self.workers)
+        for rows, images, labels in in_threads(self.load, batches, self.threads):
+            yield Loaded(rows, images, labels.to(self.device))
+            bar.update(len(rows))
 
 
 def deal(sampler: Sampler, steps: range, accumulate: int, seed: int) -> Iterator[Drawn]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -10,15 +10,31 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from pu_lightning import ranks
+from pu_lightning.distributed.placement import processes_on_these_cores
+from pu_lightning.errors import UserError
 from pu_lightning.interruptions import leave_to_parent
+from pu_lightning.terminal import progress_bar
+
+MAX_WORKERS = 16
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_workers() -> int:
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+    return min(max(usable_cores() // processes_on_these_cores(), 1), MAX_WORKERS)
 
 
 def in_chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def own_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """Whole batches, so that an image is computed with the same neighbours on any number of ranks."""
+    batches = in_chunks(rows, size)
+    return [batches[index] for index in ranks.own_stretch(np.arange(len(batches)))]
 
 
 def in_processes[Task, Result](work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[Result]:
@@ -35,7 +51,18 @@ def in_processes[Task, Result](work: Callable[[Task], Result], tasks: Iterable[T
         worker_init_fn=leave_to_parent,
         generator=torch.Generator(),  # Or the state of the cache would change the random numbers of training.
     )
-    return iter(loader)
+    return map(_unless_refused, loader)
+
+
+def on_all_cores[Task, Result](
+    work: Callable[[Task], Result], tasks: Sequence[Task], workers: int, title: str, unit: str
+) -> list[Result]:
+    """Those of every rank, if the ranks are in step. Each gets all results."""
+
+    def work_on(own: Sequence[Task]) -> Iterable[Result]:
+        return progress_bar(title, len(own), 0, unit, iterable=in_processes(work, own, min(workers, len(own))))
+
+    return ranks.share_out(work_on, tasks) if tasks else []
 
 
 def in_threads[Task, Result](work: Callable[[Task], Result], tasks: Iterable[Task], threads: int) -> Iterator[Result]:
@@ -58,7 +85,16 @@ class _Work(Dataset[Any]):
         self.work = work
 
     def __getitem__(self, task: Any) -> Any:
-        return self.work(task)
+        try:
+            return self.work(task)
+        except UserError as error:  # torch would put a traceback into its message.
+            return error
+
+
+def _unless_refused(result: Any) -> Any:
+    if isinstance(result, UserError):
+        raise result
+    return result
 
 
 def _unchanged(result: Any) -> Any:

@@ -5,6 +5,7 @@ a checksum for each. It is named after its keys, so two processes that do the sa
 """
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from pu_lightning.storage import atomic_write, digest
 
 _KEY_BYTES = _CHECKSUM_BYTES = 8
 _NOWHERE = -1
+_SHARE_FOR_LISTING = 0.02  # Of the time.
 
 
 class Shards:
@@ -33,10 +35,18 @@ class Shards:
 
     def refresh(self) -> None:
         """Takes in the shards that have appeared since."""
+        started = time.monotonic()
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)  # The originals may be private.
-        for name in sorted(set(os.listdir(self.directory)) - self._seen):  # noqa: PTH208 (strings are faster)
+        new = set(os.listdir(self.directory)) - self._seen  # noqa: PTH208 (strings are faster)
+        self._listable_at = started + (time.monotonic() - started) / _SHARE_FOR_LISTING
+        for name in sorted(new):
             if name.endswith(".shard"):
                 self._take_in(name)
+
+    def refresh_now_and_then(self) -> None:
+        """Listing the folder ahead of each new shard would cost the square of their number."""
+        if time.monotonic() >= self._listable_at:
+            self.refresh()
 
     def has(self, rows: np.ndarray) -> np.ndarray:
         return self._shard_at[self._place_of_row[rows]] != _NOWHERE
@@ -44,6 +54,10 @@ class Shards:
     def missing_rows(self) -> np.ndarray:
         """In order, and only the first of those that share a key."""
         return np.sort(self._first_rows[self._shard_at == _NOWHERE])
+
+    def missing_among(self, rows: np.ndarray) -> np.ndarray:
+        """Likewise."""
+        return np.unique(self._first_rows[self._place_of_row[rows[~self.has(rows)]]])
 
     def add(self, rows: np.ndarray, records: np.ndarray) -> None:
         """Writes one shard."""

@@ -16,7 +16,7 @@ from torch import Tensor
 from pu_lightning import ranks
 from pu_lightning.data.decoding import Decoded, decode_chunks, decode_rows
 from pu_lightning.data.images import Images
-from pu_lightning.data.parallel import in_chunks
+from pu_lightning.data.parallel import in_chunks, own_batches
 from pu_lightning.data.shards import Shards
 from pu_lightning.errors import UserError, require
 from pu_lightning.model.preprocessing import Preprocessing
@@ -26,6 +26,10 @@ from pu_lightning.terminal import progress_bar
 _STORE_VERSION = 2  # Raise it when decoding changes. A new format of runs must not cost users their cache.
 _SPARE_DISK_BYTES = 2**30  # Left free, for checkpoints among other things.
 _MAX_SHARD_BYTES, _MAX_SHARD_ROWS = 2**26, 4096  # A shard is built in memory, and is the most that a kill can lose.
+
+
+def has_room(directory: Path, needed_bytes: int) -> bool:
+    return not needed_bytes or needed_bytes + _SPARE_DISK_BYTES < shutil.disk_usage(directory).free
 
 
 class Embedder(Protocol):
@@ -59,7 +63,7 @@ class ImageStore:
         record_bytes = math.prod(self.shape) * self.dtype.itemsize
         self.shards = Shards(directory / (kind or f"pixels-{digest(str(decoding))}"), keys, record_bytes)
         needed = len(self.shards.missing_rows()) * record_bytes
-        self.is_kept = keep and (not needed or needed + _SPARE_DISK_BYTES < shutil.disk_usage(directory).free)
+        self.is_kept = all(ranks.from_all(keep and has_room(directory, needed)))
         if not self.is_kept:  # Each image is still decoded once, to find the unreadable ones before training.
             self.shards = Shards(directory / f"readable-{digest(str(decoding))}", keys, record_bytes=0)
         self._reason_by_key: dict[int, str] = {}  # Never stored: the next run may well be able to read the image.
@@ -68,12 +72,26 @@ class ImageStore:
 
     def fill(self, workers: int) -> dict[int, str]:
         """Adds what is missing. Every rank must call this. Returns the unreadable rows, with the reason for each."""
-        ranks.wait_for_all()  # Each rank has now seen the same shards, so their stretches fit together.
-        self._add(ranks.own_stretch(self.shards.missing_rows()), workers)
+        is_missing = np.zeros(len(self.keys), bool)
+        is_missing[self.shards.missing_rows()] = True
+        batches = own_batches(np.flatnonzero(ranks.true_on_all(is_missing)), self.preprocessing.rows_per_batch)
+        self._add(np.concatenate([np.zeros(0, int), *batches]), workers)
+        for reasons in ranks.from_all(self._reason_by_key):
+            self._reason_by_key |= reasons
+        if not self.embedder:  # Training draws any row on any rank, and a node with a disk of its own lacks most.
+            self.complete(np.arange(len(self.keys)), workers)
         ranks.wait_for_all()
-        self._add_the_rest(workers)  # Nodes with a disk of their own have not seen each other's work.
-        ranks.wait_for_all()
-        return {row: self._reason_by_key[int(self.keys[row])] for row in np.flatnonzero(self._is_unreadable()).tolist()}
+        return {
+            row: self._reason_by_key[int(self.keys[row])]
+            for row in np.flatnonzero(self._is_unreadable(slice(None))).tolist()
+        }
+
+    def complete(self, rows: np.ndarray, workers: int) -> None:
+        """Adds those of these rows that this rank cannot find."""
+        if self.is_kept and not self.shards.has(rows).all():
+            self.shards.refresh()
+            missing = self.shards.missing_among(rows)
+            self._add(missing[~self._is_unreadable(missing)], workers)
 
     def move_to(self, device: torch.device, rows: np.ndarray) -> None:
         """Keeps the pixels of these rows on a GPU if they take under a third of its free memory."""
@@ -98,7 +116,7 @@ class ImageStore:
         records, is_right = self.shards.read(rows)
         if not is_right.all():  # A shard was damaged, or pruned during the run.
             with self._repair_lock:
-                self._add_the_rest(workers=0)
+                self.complete(rows if self.embedder else np.arange(len(self.keys)), workers=0)
                 self._require_readable(rows)
                 records, is_right = self.shards.read(rows)
             require(is_right.all(), f"{self.shards.directory} loses what is written to it. Change --data.cache_dir.")
@@ -110,13 +128,8 @@ class ImageStore:
         batch = self.preprocessing.rows_per_batch
         return batch * max(min(_MAX_SHARD_ROWS, _MAX_SHARD_BYTES // max(self.shards.record_bytes, 1)) // batch, 1)
 
-    def _add_the_rest(self, workers: int) -> None:
-        self.shards.refresh()
-        rows = self.shards.missing_rows()
-        self._add(rows[~self._is_unreadable()[rows]], workers)
-
-    def _is_unreadable(self) -> np.ndarray:
-        return np.isin(self.keys, np.array(list(self._reason_by_key), np.uint64))
+    def _is_unreadable(self, rows: np.ndarray | slice) -> np.ndarray:
+        return np.isin(self.keys[rows], np.array(list(self._reason_by_key), np.uint64))
 
     def _add(self, rows: np.ndarray, workers: int) -> None:
         """Processes that do this at once share the work: each starts at a random shard, and skips the finished ones."""
@@ -126,11 +139,11 @@ class ImageStore:
 
         def batches() -> Iterator[np.ndarray]:
             for shard in shards[start:] + shards[:start]:
-                self.shards.refresh()
+                self.shards.refresh_now_and_then()
                 yield from in_chunks(shard[~self.shards.has(shard)], batch)
 
         all_decoded = decode_chunks(self.images, self.preprocessing, batches(), workers if len(rows) > 2 * batch else 0)
-        with progress_bar("Reading", len(rows), 0, "images") as bar:
+        with progress_bar("Embedding" if self.embedder and self.is_kept else "Reading", len(rows), 0, "images") as bar:
             for _, shard in itertools.groupby(all_decoded, lambda part: np.searchsorted(rows, part.rows[0]) // size):
                 parts = []
                 try:

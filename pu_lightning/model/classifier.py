@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pu_lightning.distributed.gpus import require_kernels_for
 from pu_lightning.errors import UserError, one_line, require
 from pu_lightning.heads import MIX_UP_BUFFERS, NEVER, OTHER, Head, head_from_dict
 from pu_lightning.model.backbones import create_backbone, with_image_size
@@ -123,6 +124,11 @@ class Classifier:
         state = self.network.state_dict()
         return digest(*_arrays({key: state[key] for key in state if not key.endswith(MIX_UP_BUFFERS)}))
 
+    def fingerprint(self, *more: Tensor) -> str:
+        """Of all that its predictions depend on, and of `more`."""
+        tensors = self.network.state_dict() | {str(place): tensor for place, tensor in enumerate(more)}
+        return digest(self.features_fingerprint(), *self.classes, *_arrays(tensors))
+
     def save(self, directory: Path) -> None:
         weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.network.state_dict().items()}
         with atomic_write(directory / WEIGHTS_FILE) as file:
@@ -184,4 +190,7 @@ def embedding_precision(device: torch.device) -> torch.dtype:
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    require_kernels_for(gpu := torch.device("cuda", torch.cuda.current_device()))
+    return gpu

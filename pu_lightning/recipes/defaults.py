@@ -19,7 +19,9 @@ WEIGHT_DECAY = 0.05
 MAX_SIZE_FOR_PIXELS = 48  # Their principal components cost the cube of their number.
 # A rate that suits a ResNet wipes out what a transformer knows. Larger batches are less noisy, and take more.
 _LR_BY_FAMILY: dict[Family, float] = {"transformer": 1e-5, "batch_norm": 1e-3, "other": 2e-4}
-_LR_FROM_SCRATCH, _USUAL_BATCH = 2e-3, 64
+_LR_FROM_SCRATCH, _USUAL_BATCH, _LARGE_BATCH = 2e-3, 64, 512
+_WARM_UP_SHARE = 0.05
+FEWEST_FOR_BATCH_NORM = 16  # The statistics of fewer images are noise, so the ranks pool theirs.
 DINOV2_SIZES = (112, 168, 224)  # Whole patches. More pixels help it even on tiny images, and cost their square.
 _PIXELS_PER_CORE = 5e7  # About a minute of embedding.
 
@@ -32,8 +34,17 @@ def choose_affordable_size(num_images: int, on_gpu: bool, cores: int) -> int:
 def choose_lr(family: Family | None, batch_size: int = _USUAL_BATCH) -> float:
     """For a pretrained backbone of this family, or else from scratch."""
     if family is None:
-        return _LR_FROM_SCRATCH
+        return float(f"{_LR_FROM_SCRATCH * min(_largeness(batch_size), 2):.2g}")
     return float(f"{_LR_BY_FAMILY[family] * math.sqrt(min(batch_size / _USUAL_BATCH, 16)):.2g}")
+
+
+def choose_warm_up(batch_size: int = _USUAL_BATCH) -> float:
+    """The share of the steps in which the rate rises. A large batch has few steps, at a high rate."""
+    return _WARM_UP_SHARE * min(_largeness(batch_size), 4)
+
+
+def _largeness(batch_size: int) -> float:
+    return math.sqrt(max(batch_size / _LARGE_BATCH, 1))
 
 
 def choose_frozen_steps(num_labeled: int) -> int:

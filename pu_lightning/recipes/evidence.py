@@ -1,5 +1,6 @@
 """What a recipe has found out about its training rows. Every result is a function of this."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pu_lightning import ranks
-from pu_lightning.data.loader import Loader
+from pu_lightning.data.loader import Loaded, Loader
+from pu_lightning.data.parts import Arrays
 from pu_lightning.data.sampling import Sample
 from pu_lightning.heads import UNLABELED, Head
 from pu_lightning.model.classifier import Classifier
@@ -105,6 +107,24 @@ class Evidence:
 
     def totals_by_fold(self) -> list[Totals]:
         return [self.totals(opinion) for opinion in self._totals if opinion.startswith("fold")]
+
+    def record_pass(
+        self, loader: Loader, title: str, record: Callable[[Loaded], None], weights: Callable[[], str]
+    ) -> None:
+        """Has `record` take in each batch of this rank. `weights` is as for `Loader.in_parts`."""
+
+        def record_part(batches: Iterator[Loaded]) -> Arrays:
+            earlier, self._totals, rows = self._totals, {}, []
+            for batch in batches:
+                record(batch)
+                rows.append(batch.rows)
+            totals, self._totals = {name: sums.cpu().numpy() for name, sums in self._totals.items()}, earlier
+            return totals | {"table": self.table[self._places(np.concatenate(rows))]}
+
+        for rows, part in loader.in_parts(loader.rows, title, record_part, weights):
+            self.table[self._places(rows)] = part.pop("table")
+            for opinion, sums in part.items():
+                self._totals[opinion] = self._totals.get(opinion, 0) + torch.from_numpy(sums).to(loader.device)
 
     def record_predictions(self, rows: np.ndarray, logits: Tensor, posterior: Tensor) -> None:
         top, best = logits.softmax(dim=1).topk(num_likeliest(len(self.classes))), posterior.max(dim=1)

@@ -1,5 +1,6 @@
 """What a recipe is given, and what it gives back."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -41,7 +42,7 @@ class Plan:
     teacher: Classifier | None
     max_steps: int
     on_gpu: bool
-    devices: int | list[int]
+    processes: int
     workers: int
     enable_progress_bar: bool
     augmentation: Strength
@@ -56,7 +57,22 @@ class Plan:
     compile: Compile
     steps_between_checks: int | None  # None leaves it to the recipe.
     checkpoint_minutes: float
+    shares_batch_norm: bool  # Whether its statistics are those of all ranks.
     trainer_options: dict[str, Any]  # Passed on to Lightning.
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda", torch.cuda.current_device()) if self.on_gpu else torch.device("cpu")
+
+    @property
+    def images_per_pass(self) -> int:
+        """What one device computes at once."""
+        return math.ceil(self.batch_size / self.processes / self.trainer_options.get("accumulate_grad_batches", 1))
+
+    @property
+    def allows_graphs(self) -> bool:
+        obstacles = {"strategy", "accumulate_grad_batches", "gradient_clip_val"} & self.trainer_options.keys()
+        return self.on_gpu and self.processes == 1 and not obstacles and self.precision != "16-mixed"
 
     @property
     def image_size(self) -> int:
@@ -94,6 +110,5 @@ class Recipe(Protocol):
     """Making one builds the model, which checks the plan and fetches any weights. It writes nothing."""
 
     device: torch.device
-    num_processes: int
 
     def train(self, log: Log) -> Trained: ...

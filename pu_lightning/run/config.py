@@ -1,6 +1,8 @@
 """A run's options as they were written: what gets stored, compared when a run resumes, and turned into settings."""
 
+import json
 import re
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from inspect import signature
@@ -55,6 +57,12 @@ class Config:
     def parse(cls, args: list[str], command: str = "fit", objects: dict[str, Any] | None = None) -> Self:
         parser = Parser.for_command(command)
         return cls(parser, parser.parse_or_explain(args), objects)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For other processes, which cannot import a class that the user's script or notebook defines."""
+        text = json.dumps(self.as_dict())
+        own = {name: getattr(sys.modules["__main__"], name, None) for name in re.findall(r'"__main__\.(\w+)', text)}
+        return _unpickled, (text, self.objects, own)
 
     @cached_property
     def settings(self) -> Settings:
@@ -125,6 +133,11 @@ class Config:
             if options.trainer[name] == default:
                 del options.trainer[name]
         return self.parser.dump(options, skip_unset=False, skip_validation=True, format="yaml")
+
+
+def _unpickled(text: str, objects: dict[str, Any], own_classes: dict[str, Any]) -> Config:
+    vars(sys.modules["__main__"]).update(own_classes)
+    return Config.parse([f"--config={text}"], objects=objects)
 
 
 def _experiment(config: dict[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class RunDirectory:
         self.skipped = self.path / "skipped.csv"
         self.model = self.path / "model"
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"
+        self.parts = self.path / ".parts"  # Of long passes over the images, until the run has finished.
         self.labeled_keys = self.path / "labeled_keys.npy"  # So that `test` can leave those images out.
         self.submitted_config = self.path / "submitted.yaml"
         self.job = self.path / "job.json"  # Apart from the record, which the job itself may be writing.
@@ -62,7 +63,7 @@ class RunDirectory:
 
     def note(self, **facts: Any) -> None:
         """Adds to the record. The first note fixes the run's id, under which W&B knows all of its attempts."""
-        write_json(self.marker, {"id": secrets.token_hex(6), **self.record(), **facts})
+        write_json(self.marker, {"id": secrets.token_hex(6), **self.record(), **facts}, contested=True)
 
     def check_is_ours(self) -> None:
         require(not self.path.is_file(), f"{self.path} is a file. Choose another --run_dir.")

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
+from pu_lightning import ranks
 from pu_lightning.data.appearance import Appearance
-from pu_lightning.data.parallel import default_workers
+from pu_lightning.data.parallel import MAX_WORKERS, default_workers, usable_cores
 from pu_lightning.data.sampling import require_a_spare_label
 from pu_lightning.data.splits import Split
+from pu_lightning.distributed.gpus import Accelerator, usable_gpus
 from pu_lightning.model.backbones import with_own_weights
 from pu_lightning.model.classifier import Classifier, embedding_precision
 from pu_lightning.model.own_weights import names_own_weights
@@ -59,9 +61,12 @@ class Hardware:
     gpu_has_bf16: bool = True
     cpu_has_bf16: bool = False
     cores: int = 1
+    processes: int = 1
+    workers: int = 1  # For each process.
 
     @classmethod
-    def detect(cls) -> Self:
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    def detect(cls, accelerator: Accelerator) -> Self:
+        gpus = usable_gpus(accelerator)
         gpu_has_bf16 = bool(gpus) and embedding_precision(torch.device("cuda")) == torch.bfloat16
-        return cls(gpus, gpu_has_bf16, torch.cpu.get_capabilities().get("avx512_bf16", False), default_workers())
+        cpu_has_bf16, cores = torch.cpu.get_capabilities().get("avx512_bf16", False), min(usable_cores(), MAX_WORKERS)
+        return cls(gpus, gpu_has_bf16, cpu_has_bf16, cores, ranks.world_size(), default_workers())

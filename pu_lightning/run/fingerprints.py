@@ -1,6 +1,7 @@
 """Notices when the data is no longer what a run was made from."""
 
 from pu_lightning.data.cache import Cache
+from pu_lightning.data.images import ids_in_chunks
 from pu_lightning.data.splits import Split
 from pu_lightning.data.truth import Truth
 from pu_lightning.errors import require
@@ -17,7 +18,7 @@ def fingerprints(train: Split, truth: Truth, cache: Cache) -> dict[str, str]:
     is_answered = (train.answers["class"] != UNLABELED).any()
     return {
         "answers": digest(train.answers.tobytes()) if is_answered else "",
-        "data": digest("\0".join(train.images.ids(range(len(train.images)))), train.labels, *train.classes),
+        "data": digest(*map("\0".join, ids_in_chunks(train.images)), train.labels, *train.classes),
         "images": digest(cache.keys(train.images)),
         "scored": digest(*scored, "" if truth.training_classes is None else truth.training_classes),
     }

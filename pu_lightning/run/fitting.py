@@ -1,7 +1,9 @@
 """A run from start to end: trains, or goes on training, and writes the run directory."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from pu_lightning import interruptions, ranks
 from pu_lightning.data.cache import Cache
 from pu_lightning.data.splits import TEST, VALIDATION, Split
 from pu_lightning.data.truth import Truth, without_copies
+from pu_lightning.distributed.launcher import on_every_rank
+from pu_lightning.distributed.placement import is_first_rank
 from pu_lightning.errors import UserError, one_line, require
 from pu_lightning.heads import UNLABELED
 from pu_lightning.model.classifier import Classifier
@@ -36,14 +40,21 @@ from pu_lightning.run.planning import make_plan
 from pu_lightning.run.resolution import settled_options
 from pu_lightning.run.wandb_log import WandbLog
 from pu_lightning.storage import atomic_write, read_json, write_json, write_text
-from pu_lightning.terminal import is_first_rank, say
+from pu_lightning.terminal import say
+
+
+def fit(config: Config) -> dict[str, Any]:
+    """Returns the run's summary."""
+    config.run.check_is_ours()
+    if config.run.summary.exists():
+        return _fit(config)
+    trainer = config.options.trainer
+    return on_every_rank(partial(_fit, config), trainer.accelerator, trainer.devices, trainer.num_nodes)
 
 
 @quiet_libraries()
-def fit(config: Config) -> dict[str, Any]:
-    """Returns the run's summary."""
+def _fit(config: Config) -> dict[str, Any]:
     run = config.run
-    run.check_is_ours()
     if resuming := run.has_progress():
         config = config.continuing()
     settings = config.settings
@@ -56,12 +67,10 @@ def fit(config: Config) -> dict[str, Any]:
         say(f"{describe_summary(summary)}\nThis run has already finished, in {run.path}. For a new one, set --run_dir.")
         return summary
 
-    data = fingerprints(train, truth, cache)  # On every rank, so that none is far ahead when they meet.
+    data = fingerprints(train, truth, cache)
     train, truth = without_copies(train, truth, cache)
     plan, facts = make_plan(settings, train, cache)
     recipe = build_recipe(plan, train, cache, run)
-    if recipe.num_processes == 1 and not is_first_rank():
-        return {}
 
     with ExitStack() as stack:
         wandb = None
@@ -69,7 +78,10 @@ def fit(config: Config) -> dict[str, Any]:
             stack.enter_context(run.locked())
             require(run.has_progress() == resuming, f"Another process has just used {run.path}. Run this again.")
             run.note(**data, outcome=None)
-            stack.enter_context(_noting_the_outcome(run))
+        ranks.wait_for_all()  # Only now may any of them write there.
+        stack.enter_context(_noting_the_outcome(run))
+        cache.parts_dir = run.parts
+        if is_first_rank():
             stack.callback(_write_skipped, run, cache)  # Also if the run is refused for having too many.
             resolved = config.filled_in(settled_options(plan))
             write_text(run.config, resolved.as_yaml())
@@ -91,7 +103,7 @@ def fit(config: Config) -> dict[str, Any]:
             summary["images_per_second"] = trained.images_per_second
             _publish(run, summary, trained, plan, train, cache, log)
         summary = ranks.from_first(summary)
-    advice = advise_on_fine_tuning(settings, plan, facts, summary, trained.classifier)
+    advice = advise_on_fine_tuning(settings, plan, facts, summary, trained.classifier) if is_first_rank() else ""
     say(f"\n{describe_summary(summary)}{advice}\nThe model, its predictions and report.html are in {run.path}")
     say(next_step(run, summary, in_memory=bool(settings.data.objects)))
     return summary
@@ -122,6 +134,7 @@ def _publish(
     if log.wandb:
         log.wandb.log_results(summary, gallery, run.model, trained.steps)
     write_json(run.summary, summary)
+    shutil.rmtree(run.parts, ignore_errors=True)
 
 
 def _write_skipped(run: RunDirectory, cache: Cache) -> None:
@@ -133,13 +146,14 @@ def _write_skipped(run: RunDirectory, cache: Cache) -> None:
 
 @contextmanager
 def _noting_the_outcome(run: RunDirectory) -> Iterator[None]:
-    """For `status`."""
+    """For `status`. The rank that fails first has the cause."""
     try:
         yield
     except BaseException as error:
         is_interrupted = isinstance(error, interruptions.Interrupted | KeyboardInterrupt)
         with suppress(UserError):  # The disk may be what failed.
-            run.note(outcome="interrupted" if is_interrupted else f"failed: {one_line(error)}")
+            if not run.record().get("outcome"):
+                run.note(outcome="interrupted" if is_interrupted else f"failed: {one_line(error)}")
         if is_interrupted:
             say("Interrupted. The same command resumes the run.")
         raise

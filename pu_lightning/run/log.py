@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
+from pu_lightning.distributed.placement import is_first_rank
 from pu_lightning.results.curves import read_metrics, write_metrics
 from pu_lightning.run.wandb_log import WandbLog
-from pu_lightning.terminal import is_first_rank
 
 _SECONDS_BETWEEN_WRITES = 15
 

@@ -34,7 +34,7 @@ def describe_run(config: Config, plan: Plan, recipe: Recipe, train: Split, truth
             table(["class", "labels"], rows, MAX_PRINTED_CLASSES),
             f"Model: {describe_head(plan, train)} on {plan.backbone}, {how}",
             *_describe_input(plan),
-            f"Device: {recipe.num_processes} × {hardware}",
+            f"Device: {plan.processes} × {hardware}",
             *([f"auto: {chosen}"] if chosen else []),
         ]
     )

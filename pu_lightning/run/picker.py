@@ -9,6 +9,7 @@ from pu_lightning.heads import StandardSoftmax
 from pu_lightning.model.backbones import EMBEDDINGS, PIXELS
 from pu_lightning.model.classifier import Classifier, best_device
 from pu_lightning.recipes.defaults import DEFAULT_BACKBONE, DINOV2_SIZES, SMALLEST_FOR_WEIGHTS, choose_preprocessing
+from pu_lightning.recipes.frozen.judges import embed_rows
 
 
 def look_at(cache: Cache, bands: list[int] | None, split: Split) -> np.ndarray:
@@ -21,6 +22,5 @@ def look_at(cache: Cache, bands: list[int] | None, split: Split) -> np.ndarray:
     embedder = Classifier.create(head, split.classes, preprocessing, backbone, {}, pretrained).to(best_device())
     loader = cache.open_sample(split, preprocessing, embedder.device, embedder)
     features = np.zeros((len(split.labels), embedder.feature_width), np.float32)
-    for rows, stored, _ in loader.in_order(loader.rows):
-        features[rows] = embedder.embed(stored).cpu().numpy()
+    features[loader.rows] = embed_rows(embedder, loader, loader.rows).cpu().numpy()
     return features

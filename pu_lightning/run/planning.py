@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from pu_lightning import ranks
 from pu_lightning.data.cache import Cache
 from pu_lightning.data.splits import Split
 from pu_lightning.recipes.plan import Plan
@@ -12,7 +13,8 @@ from pu_lightning.run.trial import try_against_pixels
 
 
 def make_plan(settings: Settings, train: Split, cache: Cache) -> tuple[Plan, Facts]:
-    facts, hardware = Facts.of(train, settings), Hardware.detect()
+    hardware = ranks.from_first(Hardware.detect(settings.trainer.accelerator))  # Nodes may differ, but not their plans.
+    facts = Facts.of(train, settings)
     plan = resolve(settings, facts, hardware)
     if is_open_to_trial(settings, plan):
         facts = replace(facts, trial=try_against_pixels(plan, facts, train, cache))

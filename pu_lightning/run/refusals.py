@@ -23,7 +23,6 @@ _NOT_IN_A_RUN = {
     "enable_checkpointing": "A run resumes from its checkpoint. See --trainer.checkpoint_minutes.",
     "use_distributed_sampler": "Each batch is already dealt out over the processes.",
     "reload_dataloaders_every_n_epochs": "Batches follow from the step alone.",
-    "sync_batchnorm": "torch's converter drops the activations that timm fuses with batch norm.",
 }
 # Besides its default, each may have the values that say what a frozen fit does anyway.
 _FINE_TUNING_ONLY: dict[str, tuple[Any, ...]] = {
@@ -83,11 +82,8 @@ def check(settings: Settings, facts: Facts, frozen: bool) -> None:
 
 def fine_tuning_options(settings: Settings) -> list[str]:
     """Those that have been set."""
-    unused = _changed(settings, _FINE_TUNING_ONLY) + [f"trainer.{name}" for name in settings.trainer.lightning]
-    devices = settings.trainer.devices
-    if devices not in ("auto", 1) and not (isinstance(devices, list) and len(devices) == 1):
-        unused.append("trainer.devices")
-    return unused
+    of_lightning = [f"trainer.{name}" for name in settings.trainer.lightning if name != "num_nodes"]
+    return _changed(settings, _FINE_TUNING_ONLY) + of_lightning
 
 
 def _check_frozen(settings: Settings) -> None:

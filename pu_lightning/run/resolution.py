@@ -11,6 +11,7 @@ from pu_lightning.model.backbones import EMBEDDINGS, PIXELS, SMALL_CONVNET, back
 from pu_lightning.model.preprocessing import SMALL_IMAGE
 from pu_lightning.recipes.defaults import (
     DEFAULT_BACKBONE,
+    FEWEST_FOR_BATCH_NORM,
     LIGHT_BACKBONE,
     PIXELS_SIZE,
     SMALLEST_FOR_WEIGHTS,
@@ -27,6 +28,7 @@ from pu_lightning.run.facts import Facts, Hardware, Trial
 from pu_lightning.run.settings import Settings, TrainerSettings
 
 ENOUGH_LABELS_TO_TUNE = 1000
+_NOT_PASSED_ON = ("num_nodes", "sync_batchnorm")  # A run sees to these itself.
 _NEARLY, _FAINT = 0.75, 0.1  # A share of a gain in the trial, and a gain that may be luck.
 
 
@@ -65,7 +67,15 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
     # Small images are bound by kernel launches, and a short run cannot earn the time back.
     compiling_pays = on_gpu and not frozen and preprocessing.image_size >= 128 and max_steps * batch_size >= 1e6
     family = family_by_name(backbone, arguments) if pretrained and not frozen and model.lr == "auto" else None
-    all_devices = hardware.gpus if on_gpu and not frozen else 1
+    share = batch_size / hardware.processes / trainer.accumulate_grad_batches
+    require(
+        frozen or share >= 1,
+        f"A batch of {batch_size} cannot be dealt out over {hardware.processes} processes and "
+        f"{trainer.accumulate_grad_batches} accumulated passes. Raise --data.batch_size, or use fewer.",
+    )
+    shares_batch_norm = hardware.processes > 1 and (
+        share < FEWEST_FOR_BATCH_NORM or "sync_batchnorm" in trainer.lightning
+    )
     return Plan(
         seed=settings.seed,
         backbone=backbone,
@@ -82,8 +92,8 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
         teacher=teacher,
         max_steps=max_steps,
         on_gpu=on_gpu,
-        devices=all_devices if trainer.devices in ("auto", -1) else trainer.devices,
-        workers=_unless_auto(data.workers, hardware.cores),
+        processes=hardware.processes,
+        workers=_unless_auto(data.workers, hardware.workers),
         enable_progress_bar=trainer.enable_progress_bar,
         augmentation=_unless_auto(model.augmentation, "none" if frozen else "strong"),
         flip=model.flip,
@@ -95,6 +105,7 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
         compile=_unless_auto(trainer.compile, compiling_pays),
         steps_between_checks=_steps_between_checks(trainer, steps_per_epoch),
         checkpoint_minutes=trainer.checkpoint_minutes,
+        shares_batch_norm=shares_batch_norm,
         trainer_options=_passed_on(trainer),
     )
 
@@ -212,7 +223,7 @@ def _passed_on(trainer: TrainerSettings) -> dict[str, Any]:
     """Those that differ from Lightning's defaults."""
     names = ("strategy", "accumulate_grad_batches", "log_every_n_steps")
     own = {name: getattr(trainer, name) for name in names if getattr(trainer, name) != getattr(TrainerSettings, name)}
-    options = own | trainer.lightning
+    options = own | {name: value for name, value in trainer.lightning.items() if name not in _NOT_PASSED_ON}
     for name in ("callbacks", "plugins"):  # Lightning takes one, or a list.
         if name in options and not isinstance(options[name], list):
             options[name] = [options[name]]

@@ -12,6 +12,7 @@ from pu_lightning.data.sources.reading import read_for_training
 from pu_lightning.data.sources.source import Choices, OddLabels
 from pu_lightning.data.splits import Split
 from pu_lightning.data.truth import Truth, set_truth_apart
+from pu_lightning.distributed.gpus import Accelerator, Devices
 from pu_lightning.errors import require
 from pu_lightning.heads import HeadFactory, ModifiedSoftmax
 from pu_lightning.model.preprocessing import Framing
@@ -141,7 +142,7 @@ class TrainerSettings:
         compile: Use `torch.compile`. `auto` does for long runs on large images on a GPU. `graph` also replays
             the whole step as a CUDA graph.
         accelerator: `auto` is the GPU, if there is one.
-        devices: Processes per node. `auto` is one per GPU. Under `srun`, Slurm's tasks and nodes decide.
+        devices: Processes per node. `auto` is one per GPU. Under `srun` or `torchrun`, their tasks decide.
         strategy: `auto` is DDP for more than one process.
         accumulate_grad_batches: Split each device's share of a batch into this many passes, to save memory.
         val_check_interval: Steps between held-out checks, or a share of an epoch. By default they start often.
@@ -155,8 +156,8 @@ class TrainerSettings:
     max_epochs: int | None = None
     precision: Precision | Literal[32] | Auto = "auto"
     compile: Compile | Auto = "auto"
-    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
-    devices: int | list[int] | Auto = "auto"
+    accelerator: Accelerator = "auto"
+    devices: Devices = "auto"
     strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] = "auto"
     accumulate_grad_batches: int = 1
     val_check_interval: int | float | None = None
@@ -208,7 +209,7 @@ class Settings:
         """Also notes on how the source was read."""
         data, given = self.data, self.data.objects.get
         columns = (data.image_column, data.label_column, data.id_column)
-        choices = Choices(given("labels", data.labels), *columns, data.odd_labels, given("ids"))
+        choices = Choices(given("labels", data.labels), *columns, data.odd_labels, given("ids"), cache=cache)
         source = read_for_training(given("source", data.source), choices, given("unlabeled", data.unlabeled or None))
         train, truth = set_truth_apart(source, data.simulate, self.seed, partial(look_at, cache, data.bands))
         if data.answers and with_its_answers:

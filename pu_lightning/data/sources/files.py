@@ -1,21 +1,23 @@
 """Lists the files below a folder or within an archive, and reads them."""
 
+import itertools
 import os
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from xxhash import xxh3_64_intdigest
 
+from pu_lightning.data.cache import Cache
 from pu_lightning.data.images import NO_STAMP
 from pu_lightning.data.keys import file_stamp
-from pu_lightning.data.sources.archives import ARCHIVE_ERRORS, Archive, archive_stem, open_archive
+from pu_lightning.data.sources.archives import ARCHIVE_ERRORS, Archive, archive_stem, open_archives
 from pu_lightning.data.splits import split_among_words, split_named
 from pu_lightning.errors import UserError, some_of
 from pu_lightning.model.pictures import RawImage
@@ -40,7 +42,7 @@ class Folder:
     def below(self, names: Iterable[str]) -> "Folder":
         folder = self
         for name in names:
-            folder = folder.children.setdefault(name, Folder())
+            folder = folder.children.get(name) or folder.children.setdefault(name, Folder())
         return folder
 
     def walk(self) -> list["Folder"]:
@@ -56,34 +58,59 @@ class Folder:
         return any(child.has_images() for child in self.children.values())
 
 
+@dataclass(frozen=True, eq=False)
+class _Members:
+    """Of one archive. A dict of ten million would take gigabytes, so they are found by bisection."""
+
+    archive: Archive
+    ids: list[str]  # Sorted.
+    places: np.ndarray  # In the archive.
+
+    def read(self, files: list[str]) -> list[RawImage]:
+        try:
+            return [*self.archive.read(self.places[[bisect_left(self.ids, file) for file in files]].tolist())]
+        except ARCHIVE_ERRORS:
+            if len(files) > 1:
+                return [raw for file in files for raw in self.read([file])]
+            return [f"{self.archive.path}/{files[0]}"]  # Reported with the other unreadable images.
+
+
 class Listing:
-    def __init__(self, path: Path, every_archive: bool = False) -> None:
+    def __init__(self, path: Path, cache: Cache | None = None, every_archive: bool = False) -> None:
         """An archive beside class folders may well be their backup, so it is opened only for `every_archive`."""
-        self.path, self.top, self.every_archive = path, Folder(), every_archive
+        self.path, self.top, self.cache, self.every_archive = path, Folder(), cache, every_archive
         self.root = (path if path.is_dir() else path.parent).resolve()
-        self.members: dict[str, tuple[Archive, str]] = {}
+        self._members: dict[str, _Members] = {}  # By what their ids start with.
         if path.is_dir():
             self._scan(self.top, path, "", ())
         else:
-            self._add_archive(self.top, open_archive(path), prefix="", named_folder=None)
+            self._add_archive(self.top, *next(open_archives([path], cache)), prefix="", named_folder=None)
 
-    def read(self, file: str) -> RawImage:
-        """A path, or the content of an archive's member."""
-        if file not in self.members:
-            return f"{self.root}/{file}"
-        archive, name = self.members[file]
-        try:
-            return archive.read(name)
-        except ARCHIVE_ERRORS:  # Reported with the other unreadable images.
-            return f"{archive.path}/{name}"
+    def members_around(self, file: str) -> _Members | None:
+        """Those of the archive that a file is in."""
+        end = 0
+        while file[:end] not in self._members:
+            if not (self._members and (end := file.find("/", end) + 1)):
+                return None
+        return self._members[file[:end]]
+
+    def read(self, files: Iterable[str]) -> list[RawImage]:
+        """For each a path, or the content of an archive's member."""
+        raws: list[RawImage] = []
+        for members, group in itertools.groupby(files, self.members_around):
+            own = list(group)
+            raws += members.read(own) if members else [f"{self.root}/{file}" for file in own]
+        return raws
 
     def content(self, file: str) -> bytes:
-        raw = self.read(file)
+        (raw,) = self.read([file])
         return raw if isinstance(raw, bytes) else Path(str(raw)).read_bytes()
 
     def describe_ignored(self, used: Iterable[str] = ()) -> list[str]:
-        ignored = sorted({file for folder in self.top.walk() for file in folder.others} - set(used))
-        endings = Counter(Path(file).suffix.lower() or "no ending" for file in ignored)
+        unused = {file for folder in self.top.walk() for file in folder.others}
+        unused.difference_update(used)
+        ignored = sorted(unused)
+        endings = Counter(os.path.splitext(file)[1].lower() or "no ending" for file in ignored)  # noqa: PTH122 (faster)
         kinds = ignored if len(ignored) <= 5 else [f"{count:,} × {ending}" for ending, count in endings.most_common()]
         return [f"Ignored {len(ignored):,} other file{'s' * (len(ignored) > 1)}: {some_of(kinds)}"] if ignored else []
 
@@ -101,26 +128,40 @@ class Listing:
                 self._scan(folder.below([name]), path / name, f"{prefix}{name}/", ancestors)
         may_hold_classes = not prefix or split_named(path.name) not in (None, "unlabeled")
         is_beside_classes = may_hold_classes and folder.has_subfolders() and not self.every_archive
-        for file in [file for file in folder.others if archive_stem(file)]:
-            stem = archive_stem(file.rpartition("/")[2]) or ""
-            if stem not in folder.children and (split_among_words(stem) or not is_beside_classes):  # Or it is unpacked.
-                folder.others.remove(file)
-                self._add_archive(folder, open_archive(self.root / file), f"{file}/", stem)
+        stems = {
+            file: stem
+            for file in folder.others
+            if (stem := archive_stem(file.rpartition("/")[2]))
+            if stem not in folder.children and (split_among_words(stem) or not is_beside_classes)  # Or it is unpacked.
+        }
+        folder.others[:] = [file for file in folder.others if file not in stems]
+        opened = open_archives([self.root / file for file in stems], self.cache)
+        for (file, stem), (archive, names) in zip(stems.items(), opened, strict=True):
+            if stem in folder.children:  # An earlier archive holds the same.
+                folder.others.append(file)
+            else:
+                self._add_archive(folder, archive, names, f"{file}/", stem)
 
-    def _add_archive(self, folder: Folder, archive: Archive, prefix: str, named_folder: str | None) -> None:
+    def _add_archive(
+        self, folder: Folder, archive: Archive, names: list[str], prefix: str, named_folder: str | None
+    ) -> None:
         """Its folders join those around it. `test.zip` is a split and `cat.zip` a class, but `shard-01.tar` neither."""
-        paths = {name: name.replace("\\", "/").strip("/").split("/") for name in sorted(archive.sizes)}
-        paths = {name: parts for name, parts in paths.items() if not any(part.startswith(_CLUTTER) for part in parts)}
+        in_order = sorted(range(len(names)), key=names.__getitem__)
+        paths = {place: names[place].replace("\\", "/").strip("/").split("/") for place in in_order}
+        paths = {place: parts for place, parts in paths.items() if not any(part.startswith(_CLUTTER) for part in parts)}
         tops = {parts[0] for parts in paths.values() if len(parts) > 1}
         split = named_folder and split_among_words(named_folder)
         if split and not any(map(split_named, tops)):
             folder = folder.below([split])
         elif named_folder and not tops and not _NUMBERED.search(named_folder):
             folder = folder.below([named_folder])
-        for name, parts in paths.items():
-            self.members[file := prefix + "/".join(parts)] = archive, name
+        places = {}
+        for place, parts in paths.items():
+            places[file := prefix + "/".join(parts)] = place
             parent = folder.below(parts[:-1])
-            (parent.files if name.lower().endswith(IMAGE_SUFFIXES) else parent.others).append(file)
+            (parent.files if parts[-1].lower().endswith(IMAGE_SUFFIXES) else parent.others).append(file)
+        ids = sorted(places)
+        self._members[prefix] = _Members(archive, ids, np.fromiter(map(places.get, ids), np.int32, len(ids)))
 
 
 class FileImages:
@@ -136,18 +177,19 @@ class FileImages:
         return [self.files[row] for row in rows]
 
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
-        return [self.listing.read(self.files[row]) for row in rows]
+        return self.listing.read(self.ids(rows))
 
-    def stamps(self) -> np.ndarray:
-        members, archive_stamp = self.listing.members, cache(file_stamp)
-
-        def stamp(file: str) -> int:
-            if file not in members:
-                return file_stamp(f"{self.listing.root}/{file}")
-            whole = archive_stamp(str(members[file][0].path))
-            return NO_STAMP if whole == NO_STAMP else xxh3_64_intdigest(os.fsencode(file), whole)
-
-        return np.fromiter(map(stamp, self.files), np.uint64, len(self))
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
+        stamps: list[int] = []
+        for members, files in itertools.groupby(self.ids(rows.tolist()), self.listing.members_around):
+            if members is None:
+                stamps += (file_stamp(f"{self.listing.root}/{file}") for file in files)
+            else:
+                whole = file_stamp(str(members.archive.path))
+                stamps += (
+                    NO_STAMP if whole == NO_STAMP else xxh3_64_intdigest(os.fsencode(file), whole) for file in files
+                )
+        return np.array(stamps, np.uint64)
 
 
 def _entries(path: Path) -> list[os.DirEntry[str]]:

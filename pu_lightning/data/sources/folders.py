@@ -1,8 +1,12 @@
 """Labels from a layout: a folder per class, the pile in `unlabeled/`, and maybe `train/`, `val/` and `test/` on top."""
 
 import json
+import sys
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 
+from pu_lightning import ranks
 from pu_lightning.data.sources.files import FileImages, Folder, Listing
 from pu_lightning.data.sources.labels import labeled_split
 from pu_lightning.data.sources.source import FOLDERS, Choices, Source
@@ -102,27 +106,34 @@ def _read_split(listing: Listing, parents: list[Folder], is_training: bool, is_s
 
 def _read_sidecars(listing: Listing, splits: dict[str, list[Folder]], choices: Choices) -> Source | None:
     """As in WebDataset, the label of `0001.jpg` may be in `0001.cls`, or in `0001.json`."""
-    others = {file for folder in listing.top.walk() for file in folder.others}
-    if not any(file.endswith((".cls", ".json")) for file in others):
+    sidecars = {file for folder in listing.top.walk() for file in folder.others if file.endswith((".cls", ".json"))}
+    if not sidecars:
         return None
-    keys, used = [choices.label_column] if choices.label_column else ["label", "cls"], []
+    keys = [choices.label_column] if choices.label_column else ["label", "cls"]
 
-    def label_of(image: str) -> object:
-        key = image.rpartition(".")[0]
-        if f"{key}.cls" in others and not choices.label_column:
-            used.append(f"{key}.cls")
-            return listing.content(used[-1]).decode(errors="replace")
-        if f"{key}.json" in others and image in listing.members:
-            with suppress(ValueError, TypeError, StopIteration):
-                facts = json.loads(listing.content(f"{key}.json"))
-                label = next(facts[name] for name in keys if name in facts)
-                used.append(f"{key}.json")
-                return label
-        return None
+    def sidecar_of(image: str) -> str | None:
+        stem = image.rpartition(".")[0]
+        if f"{stem}.cls" in sidecars and not choices.label_column:
+            return f"{stem}.cls"
+        return f"{stem}.json" if f"{stem}.json" in sidecars and listing.members_around(image) else None
+
+    def cell_of(image: str) -> object:
+        """`...` if no file says anything about its label."""
+        if (sidecar := sidecar_of(image)) and sidecar.endswith(".cls"):
+            return sys.intern(listing.content(sidecar).decode(errors="replace"))  # Millions of them repeat.
+        with suppress(ValueError, TypeError, StopIteration):
+            facts = json.loads(listing.content(sidecar)) if sidecar else {}
+            return next(facts[name] for name in keys if name in facts)
+        return ...
 
     files = {name: [file for parent in parents for file in parent.all_files()] for name, parents in splits.items()}
-    cells = {name: [label_of(file) for file in own] for name, own in files.items()}
-    if not used:
+    cells = {name: ranks.share_out(partial(map, cell_of), own) for name, own in files.items()}
+    pairs = (pair for name in files for pair in zip(files[name], cells[name], strict=True))
+    used = (str(sidecar_of(file)) for file, cell in pairs if cell is not ...)
+    if not (example := next(used, None)):
         return None
-    read = {name: labeled_split(FileImages(listing, own), cells[name], choices) for name, own in files.items()}
-    return Source(read, f"Labels: a file beside each image, such as {used[0]}", *listing.describe_ignored(used))
+    notes = f"Labels: a file beside each image, such as {example}", *listing.describe_ignored(chain([example], used))
+    given = {name: [None if cell is ... else cell for cell in own] for name, own in cells.items()}
+    return Source(
+        {name: labeled_split(FileImages(listing, files[name]), given[name], choices) for name in files}, *notes
+    )

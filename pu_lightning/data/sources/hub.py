@@ -60,13 +60,13 @@ class ColumnImages:
             ]
         return [self._content(cell) for cell in cells.to_pylist()]
 
-    def stamps(self) -> np.ndarray:
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
         """From the table's own files, unless some cells only point to their images."""
         files = [file_stamp(file["filename"]) for file in self.table.cache_files]
         if self.only_points or self.folder is None or not files or NO_STAMP in files:
-            return np.full(len(self), NO_STAMP, np.uint64)
+            return np.full(len(rows), NO_STAMP, np.uint64)
         first = xxh3_64_intdigest(f"{files} {self.table.column_names}".encode())
-        return np.uint64(first) + np.arange(len(self), dtype=np.uint64)
+        return np.uint64(first) + rows.astype(np.uint64)
 
     def _content(self, cell: Any) -> RawImage:
         content = (cell["bytes"] or cell["path"] if isinstance(cell, dict) else cell) or b""

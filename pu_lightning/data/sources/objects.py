@@ -140,8 +140,8 @@ class _ItemImages:
     def read(self, rows: Sequence[int]) -> Sequence[RawImage]:
         return [as_raw(self._fields(row)["image"]) for row in rows]
 
-    def stamps(self) -> np.ndarray:
-        return np.full(len(self), NO_STAMP, np.uint64)
+    def stamps(self, rows: np.ndarray) -> np.ndarray:
+        return np.full(len(rows), NO_STAMP, np.uint64)
 
     def columns(self) -> dict[str, list[Any]]:
         if len(self._fields(0)) == 1:

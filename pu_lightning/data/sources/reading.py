@@ -15,7 +15,7 @@ from pu_lightning.data.sources.folders import read_folders
 from pu_lightning.data.sources.label_tables import read_label_tables
 from pu_lightning.data.sources.source import Choices, Source
 from pu_lightning.data.splits import PILE, TRAIN, split_named
-from pu_lightning.errors import require
+from pu_lightning.errors import UserError, require
 
 DIGITS = "digits"
 MAX_CLASSES = 100_000
@@ -75,7 +75,7 @@ def read_images(source: Any, choices: Choices = _ONLY_IMAGES) -> tuple[Images, l
     """One image file, every image below a folder, or the training images of any other source. Also notes on them."""
     if _is_name(source) and source and (path := Path(source).expanduser()).exists():
         if path.is_dir() or archive_stem(path.name):
-            listing = Listing(path, every_archive=True)
+            listing = Listing(path, choices.cache, every_archive=True)
             if listing.top.has_images():
                 return FileImages(listing, listing.top.all_files()), listing.describe_ignored()
         elif path.suffix.lower() not in (".parquet", *_ARRAY_SUFFIXES):
@@ -97,13 +97,13 @@ def _hub() -> Any:
 def _read_file(path: Path, choices: Choices) -> Source:
     suffix = path.suffix.lower()
     if archive_stem(path.name):
-        return _read_listing(Listing(path), choices)
+        return _read_listing(Listing(path, choices.cache), choices)
     if suffix in _ARRAY_SUFFIXES:
         return arrays.read_numpy(path, choices)
     if suffix == ".parquet":
         return _hub().read_tables(_hub().load_parquet(path, [path]), choices, path.parent)
     require(suffix in TABLE_SUFFIXES, f"{path} is no table, array or archive. Give the folder of your images.")
-    return _read_listing(Listing(path.parent), replace(choices, labels=str(path)))
+    return _read_listing(Listing(path.parent, choices.cache), replace(choices, labels=str(path)))
 
 
 def _read_folder(path: Path, choices: Choices) -> Source:
@@ -111,7 +111,7 @@ def _read_folder(path: Path, choices: Choices) -> Source:
         return arrays.read_idx(path, choices)
     if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
         return _hub().read_tables(_hub().load_saved(path), choices)
-    listing = Listing(path)
+    listing = Listing(path, choices.cache)
     shards = [path / file for folder in listing.top.walk() for file in folder.others if file.endswith(".parquet")]
     has_label_table = choices.labels is not None or any(shard.stem in ("labels", "metadata") for shard in shards)
     if shards and not listing.top.has_subfolders() and not (listing.top.files and has_label_table):
@@ -123,11 +123,9 @@ def _read_folder(path: Path, choices: Choices) -> Source:
 
 
 def _read_listing(listing: Listing, choices: Choices) -> Source:
-    ignored = "".join(f" {note}." for note in listing.describe_ignored())
-    require(
-        listing.top.has_images(),
-        f"{listing.path} holds no images. Put them in a folder per class and in unlabeled/.{ignored}",
-    )
+    if not listing.top.has_images():
+        ignored = "".join(f" {note}." for note in listing.describe_ignored())
+        raise UserError(f"{listing.path} holds no images. Put them in a folder per class and in unlabeled/.{ignored}")
     return read_label_tables(listing, choices) or read_folders(listing, choices)
 
 

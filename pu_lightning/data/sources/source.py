@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pu_lightning.data.cache import Cache
 from pu_lightning.data.splits import Split
 
 OddLabels = Literal["ask", "unlabeled", "classes"]
@@ -21,6 +22,7 @@ class Choices:
     odd_labels: OddLabels = "ask"
     ids: Any = None  # From Python: one for each row.
     needs_labels: bool = True
+    cache: Cache | None = None  # For what takes long to list.
 
 
 class Source(dict[str, Split]):

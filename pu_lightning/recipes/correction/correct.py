@@ -1,6 +1,6 @@
 """Refits the last layer of what either recipe trained. No recipe sees an answer about the pile: each is a fair test."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pu_lightning import ranks
+from pu_lightning.data.loader import Loaded
 from pu_lightning.data.sampling import subsample
 from pu_lightning.heads import UNLABELED
 from pu_lightning.recipes.correction.last_layer import Layers, Refit, refit_head
@@ -152,10 +153,14 @@ def _apply(corrected: _Corrected, trained: Trained) -> None:
     classifier.garbage_is_empty &= not corrected.has_garbage
 
     evidence = Evidence(classifier, loader)
-    for rows, images, labels in loader.in_order(loader.rows, "Correcting"):
+
+    def record(batch: Loaded) -> None:
+        rows, images, labels = batch
         logits = layers.logits(network.last_inputs(classifier.embed(images)))
         evidence.record_predictions(rows, logits.mean(dim=0), network.head.beliefs(logits.mean(dim=0), labels))
         # An audited row is scored by one fold, and so must the rows be that it stands for.
         evidence.record_counts(rows, network.head.beliefs(logits[rows % len(logits), torch.arange(len(rows))], labels))
+
+    evidence.record_pass(loader, "Correcting", record, partial(classifier.fingerprint, *layers))
     evidence.merge(classifier.device)
     trained.evidence.take_corrections(evidence)

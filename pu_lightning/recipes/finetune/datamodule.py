@@ -15,8 +15,8 @@ from pu_lightning.data.appearance import Appearance
 from pu_lightning.data.augmentation import Strength, Views
 from pu_lightning.data.cache import DEFAULT_CACHE_DIR, Cache
 from pu_lightning.data.copies import distinct_training_rows
-from pu_lightning.data.loader import Drawn, deal, own_batches
-from pu_lightning.data.parallel import in_threads
+from pu_lightning.data.loader import Drawn, deal
+from pu_lightning.data.parallel import in_threads, own_batches
 from pu_lightning.data.sampling import Sampler, hold_out, rows_with_loss
 from pu_lightning.data.sources.reading import read_for_training
 from pu_lightning.data.sources.source import Choices
@@ -85,7 +85,7 @@ class PUDataModule(LightningDataModule):
         super().__init__()
         self.cache = cache if isinstance(cache, Cache) else Cache(cache)
         if not isinstance(source, Split):
-            source = read_for_training(source, Choices(labels), unlabeled)[TRAIN]
+            source = read_for_training(source, Choices(labels, cache=self.cache), unlabeled)[TRAIN]
             source = source.take(distinct_training_rows(source, self.cache))
         self.split, self.classes, self.image_size, size = source, source.classes, image_size, len(source.labels)
         self.bands = bands

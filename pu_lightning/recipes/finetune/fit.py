@@ -9,16 +9,18 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pu_lightning import ranks
 from pu_lightning.data.cache import Cache
+from pu_lightning.data.loader import Loaded
 from pu_lightning.data.splits import Split
 from pu_lightning.errors import UserError
 from pu_lightning.model.backbones import with_image_size
 from pu_lightning.model.classifier import Classifier
+from pu_lightning.recipes.defaults import choose_warm_up
 from pu_lightning.recipes.evidence import Evidence
 from pu_lightning.recipes.finetune.checkpoints import Checkpoints
 from pu_lightning.recipes.finetune.checks import HeldOutChecks
 from pu_lightning.recipes.finetune.datamodule import PUDataModule
 from pu_lightning.recipes.finetune.module import PUModule
-from pu_lightning.recipes.finetune.progress import Progress
+from pu_lightning.recipes.finetune.progress import PACE, Progress
 from pu_lightning.recipes.finetune.start import Start
 from pu_lightning.recipes.finetune.trainer import RunLogger, build_trainer, has_a_bar_of_its_own
 from pu_lightning.recipes.frozen.fit import FrozenFit, frozen_counterpart
@@ -45,9 +47,11 @@ class FineTuning:
             guard=plan.teacher is None,  # The student of another run cannot collapse.
         )
         self.student = Classifier(module.student, train.classes, plan.preprocessing, plan.backbone, plan.backbone_args)
+        module.warm_up_share = choose_warm_up(plan.batch_size)
         module.start_from(train.label_counts, train.num_unlabeled)
         if plan.teacher:
             module.student.head.load_state_dict(plan.teacher.head.state_dict())
+        module.shares_batch_norm = plan.shares_batch_norm
         if plan.compile:
             module.compile_loss(cache.directory / "compiled", cache.warnings.add)
 
@@ -68,8 +72,7 @@ class FineTuning:
         self.progress = Progress(plan.enable_progress_bar and not has_a_bar_of_its_own(plan), plan.batch_size)
         callbacks = [self.start, HeldOutChecks(data, plan.steps_between_checks), self.progress, self.saver]
         self.trainer = build_trainer(plan, callbacks, directory, cache.warnings.add)
-        self.device = self.trainer.strategy.root_device
-        self.num_processes = self.trainer.num_nodes * self.trainer.num_devices
+        self.device = plan.device
 
     def train(self, log: Log) -> Trained:
         module, trainer = self.module, self.trainer
@@ -83,11 +86,11 @@ class FineTuning:
             if not re.match(r"Early stopping conditioned|`ModelCheckpoint\(monitor", str(error)):
                 raise
             raise UserError("A callback monitors a metric that is not logged. Monitor held_out/loss.") from error
-        steps, self.device = trainer.global_step, trainer.strategy.root_device
+        steps = trainer.global_step
         # Lightning logs only at whole intervals, which the last step need not end.
         last = {name: value.item() for name, value in trainer.callback_metrics.items() if name.startswith("train/")}
         if steps % trainer.log_every_n_steps:  # type: ignore[attr-defined]
-            log.log({name: value for name, value in last.items() if name != "train/images_per_second"}, steps)
+            log.log({name: value for name, value in last.items() if name not in PACE}, steps)
 
         speed = steps * self.plan.batch_size / self.progress.seconds if steps else 0
         if module.best.step and self.start.frozen_loss < module.best.loss:
@@ -107,17 +110,20 @@ class FineTuning:
             "Fine-tuning did not beat the frozen backbone on the held-out images, so the frozen fit is the result "
             f"(a loss of {self.module.best.loss:.4g} against {self.start.frozen_loss:.4g})."
         )
-        return FrozenFit(frozen_counterpart(self.plan, split), split, cache, self.device).train(NoLog())
+        return FrozenFit(frozen_counterpart(self.plan, split), split, cache).train(NoLog())
 
     def _evidence(self, classifier: Classifier, least_memorised: Classifier) -> Evidence:
         loader, held_out = self.data.loader, self.data.held_out
         evidence = Evidence(classifier, loader, is_tuned=True)
         evidence.frozen_piles = self.start.frozen_piles
-        for rows, images, labels in loader.in_order(loader.rows, "Predicting"):
-            logits = classifier.infer(images)
-            posterior = classifier.head.posterior(logits, labels)
-            evidence.record_predictions(rows, logits, posterior)
-            evidence.record_counts(rows, posterior)
+
+        def record(batch: Loaded) -> None:
+            logits = classifier.infer(batch.images)
+            posterior = classifier.head.posterior(logits, batch.labels)
+            evidence.record_predictions(batch.rows, logits, posterior)
+            evidence.record_counts(batch.rows, posterior)
+
+        evidence.record_pass(loader, "Predicting", record, classifier.fingerprint)
         for rows, images, labels in loader.in_order(held_out.rows):
             evidence.record_held_out(rows, least_memorised.infer(images), labels, least_memorised.head, held_out)
         judge_labels(evidence, least_memorised, loader, self.plan)

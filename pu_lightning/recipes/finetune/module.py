@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,10 @@ from pu_lightning.errors import UserError, require
 from pu_lightning.heads import UNLABELED, HeadFactory, ModifiedSoftmax, head_from_dict
 from pu_lightning.model.backbones import backbone_config, create_backbone, family_of, with_own_weights
 from pu_lightning.model.network import Network
-from pu_lightning.recipes.defaults import WEIGHT_DECAY, Auto, choose_lr
+from pu_lightning.recipes.defaults import WEIGHT_DECAY, Auto, choose_lr, choose_warm_up
 from pu_lightning.recipes.evidence import head_curves
 from pu_lightning.recipes.finetune import optimization
+from pu_lightning.recipes.finetune.batch_norm import SharedBatchNorm
 from pu_lightning.recipes.finetune.batches import Batch, as_batch
 from pu_lightning.recipes.finetune.best import MIN_PATIENCE, BestSoFar, upgrade_format_1
 from pu_lightning.recipes.finetune.calibration import calibrate
@@ -86,6 +88,7 @@ class PUModule(LightningModule):
         self.timm_name, self.backbone_args = backbone if isinstance(backbone, str) else None, backbone_args or {}
         self.consistency, self.guard = consistency, guard
         self.keeps_mix_ups = False  # Those that the head came with. If not, it learns them from the held-out labels.
+        self.warm_up_share, self.shares_batch_norm = choose_warm_up(), False
 
         self.student = Network(
             create_backbone(backbone, self.backbone_args, pretrained) if isinstance(backbone, str) else backbone,
@@ -117,7 +120,8 @@ class PUModule(LightningModule):
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and what to log. Shapes are fixed and nothing is read back, so a graph can capture it."""
         views, head, targets = batch.views(), self.student.head, batch.beliefs()
-        logits = self.student(views)
+        with SharedBatchNorm() if self.shares_batch_norm else nullcontext():
+            logits = self.student(views)
         logged = {"train/logit_size": (logits.amax(dim=1) - logits.mean(dim=1)).mean().detach()}
         # The likelihood of each row's outcome.
         loss = (batch.weights * head(logits, batch.labels)).sum()
@@ -156,7 +160,8 @@ class PUModule(LightningModule):
         optimizer = (self.make_optimizer or adamw)(groups)
         self._known_steps = self.trainer.estimated_stepping_batches
         schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: optimization.warm_up_then_cosine(step, self._planned_steps(step))
+            optimizer,
+            lambda step: optimization.warm_up_then_cosine(step, self._planned_steps(step), self.warm_up_share),
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

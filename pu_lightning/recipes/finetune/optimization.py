@@ -12,7 +12,6 @@ from pu_lightning.heads import HEAD_LR
 from pu_lightning.model.network import Network
 from pu_lightning.recipes.plan import OptimizerFactory
 
-WARM_UP_SHARE = 0.05
 _NEW_LAYER_SPEED_UP = 10  # On a pretrained backbone, the linear layer alone has everything to learn.
 _MOMENTUM = ("exp_avg", "momentum_buffer")  # As Adam's family and SGD's call it.
 
@@ -38,8 +37,8 @@ def require_no_rates_of_its_own(factory: OptimizerFactory) -> None:
         )
 
 
-def warm_up_then_cosine(step: int, max_steps: int) -> float:
-    return min((step + 1) / (WARM_UP_SHARE * max_steps), (1 + math.cos(math.pi * step / max_steps)) / 2)
+def warm_up_then_cosine(step: int, max_steps: int, warm_up_share: float) -> float:
+    return min((step + 1) / (warm_up_share * max_steps), (1 + math.cos(math.pi * step / max_steps)) / 2)
 
 
 def forget_momentum(optimizer: Optimizer) -> None:

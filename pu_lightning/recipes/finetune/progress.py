@@ -1,4 +1,4 @@
-"""The progress bar, and the speed of training."""
+"""The progress bar, the speed of training, and the time that is left."""
 
 import time
 from typing import Any
@@ -7,6 +7,7 @@ from lightning.pytorch import Callback, Trainer
 
 from pu_lightning.terminal import progress_bar
 
+PACE = ("train/images_per_second", "train/minutes_left")
 _SHOWN = {"train/loss": "loss", "held_out/loss": "held out"}
 
 
@@ -28,7 +29,8 @@ class Progress(Callback):
         self.step, self.counted_to = trainer.global_step, now
         if self.step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
             speed = (self.step - self.logged[0]) * self.batch_size / (self.seconds - self.logged[1])
-            module.log("train/images_per_second", speed)
+            minutes_left = (trainer.max_steps - self.step) * self.batch_size / speed / 60
+            module.log_dict(dict(zip(PACE, (speed, minutes_left), strict=True)))
             self.logged = self.step, self.seconds
             self._show_losses(trainer)
         self.bar.update()

@@ -1,11 +1,14 @@
 """Distillation: what a teacher believes about each training row, as the student's target."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from pu_lightning import ranks
-from pu_lightning.data.loader import Loader
+from pu_lightning.data.loader import Loaded, Loader
+from pu_lightning.data.parts import Arrays
 from pu_lightning.model.classifier import Classifier
 
 _KEPT_CLASSES = 8
@@ -20,9 +23,15 @@ class Targets:
         shape = (len(loader.split.labels), min(_KEPT_CLASSES, self.num_classes))
         self.probabilities = torch.zeros(shape, device=teacher.device)
         self.classes = torch.zeros(shape, dtype=torch.int32, device=teacher.device)
-        for own_rows, images, labels in loader.in_order(rows, "Teaching"):
-            top = teacher.head.beliefs(teacher.infer(images), labels).topk(shape[1])
-            self.probabilities[own_rows], self.classes[own_rows] = top.values, top.indices.int()
+
+        def beliefs(batches: Iterator[Loaded]) -> Arrays:
+            tops = [teacher.head.beliefs(teacher.infer(images), labels).topk(shape[1]) for _, images, labels in batches]
+            values, classes = (torch.cat(column).cpu().numpy() for column in zip(*tops, strict=True))
+            return {"probabilities": values, "classes": classes.astype(np.int32)}
+
+        for own_rows, part in loader.in_parts(rows, "Teaching", beliefs, teacher.fingerprint):
+            self.probabilities[own_rows] = torch.from_numpy(part["probabilities"]).to(teacher.device)
+            self.classes[own_rows] = torch.from_numpy(part["classes"]).to(teacher.device)
         ranks.add_up(self.probabilities)
         ranks.add_up(self.classes)
 

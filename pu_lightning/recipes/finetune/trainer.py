@@ -1,6 +1,5 @@
 """Sets up Lightning's own Trainer for a plan."""
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,9 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
+from pu_lightning import ranks
 from pu_lightning.recipes.finetune.checkpoints import AtomicCheckpointIO
 from pu_lightning.recipes.finetune.graph import GraphStrategy
 from pu_lightning.recipes.plan import Log, Plan
@@ -23,13 +18,15 @@ from pu_lightning.recipes.plan import Log, Plan
 
 def build_trainer(plan: Plan, callbacks: list[Callback], directory: Path, warn: Callable[[str], None]) -> Trainer:
     """`callbacks` come after the user's, so that they see whether one of those has ended the run."""
-    environment, chosen = _cluster_environment(), plan.trainer_options
+    chosen = plan.trainer_options
     options: dict[str, Any] = {
         "max_steps": plan.max_steps,
         "max_epochs": -1,
         "precision": plan.precision,
         "accelerator": "cuda" if plan.on_gpu else "cpu",
-        "devices": plan.devices,
+        "devices": [plan.device.index] if plan.on_gpu else 1,
+        "num_nodes": plan.processes,
+        "strategy": "ddp" if plan.processes > 1 else "auto",
         "benchmark": plan.on_gpu and not chosen.get("deterministic"),
         "default_root_dir": directory,
         "enable_model_summary": False,
@@ -40,13 +37,10 @@ def build_trainer(plan: Plan, callbacks: list[Callback], directory: Path, warn: 
         **chosen,
         "logger": chosen.get("logger", False),
         "callbacks": [*chosen.get("callbacks", []), *callbacks],
-        "plugins": [AtomicCheckpointIO(), environment, *chosen.get("plugins", [])],
+        "plugins": [AtomicCheckpointIO(), _MetRanks(), *chosen.get("plugins", [])],
     }
-    if isinstance(environment, SLURMEnvironment):
-        options["num_nodes"] = int(os.environ["SLURM_STEP_NUM_NODES"])
-        options["devices"] = environment.world_size() // options["num_nodes"]
     if plan.compile == "graph":
-        if gpu := _gpu_for_graphs(plan, environment):
+        if gpu := _gpu_for_graphs(plan):
             options["strategy"] = GraphStrategy(gpu, warn)
         else:
             warn("CUDA graphs need one GPU, and no accumulation, clipping or fp16. The step is only compiled.")
@@ -78,18 +72,22 @@ class RunLogger(Logger):
         """The config is written when the run starts."""
 
 
-def _gpu_for_graphs(plan: Plan, environment: ClusterEnvironment) -> torch.device | None:
-    gpus = plan.devices if isinstance(plan.devices, list) else range(plan.devices)
-    obstacles = {"strategy", "num_nodes", "accumulate_grad_batches", "gradient_clip_val"} & plan.trainer_options.keys()
-    is_alone = isinstance(environment, LightningEnvironment) and len(gpus) == 1
-    is_possible = plan.on_gpu and is_alone and not obstacles and plan.precision != "16-mixed"
-    return torch.device("cuda", gpus[0]) if is_possible else None
+class _MetRanks(LightningEnvironment):
+    """The processes have met already, each with its device. Lightning takes each for a node of one device."""
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return ranks.rank()
+
+    def teardown(self) -> None:
+        """Lightning's would unset the launcher's variables."""
 
 
-def _cluster_environment() -> ClusterEnvironment:
-    """Lightning's own guess goes by the job's name, and can turn the tasks of one job into separate runs."""
-    if TorchElasticEnvironment.detect():
-        return TorchElasticEnvironment()
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        return SLURMEnvironment(auto_requeue=False)
-    return LightningEnvironment()
+def _gpu_for_graphs(plan: Plan) -> torch.device | None:
+    return plan.device if plan.allows_graphs else None

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pu_lightning import ranks
 from pu_lightning.data.parallel import in_chunks
 from pu_lightning.data.sampling import Sample, Sampler, subsample
 from pu_lightning.data.splits import Split, count_outcomes
@@ -72,7 +74,12 @@ class CrossFit:
         self.folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(shuffled)) % FOLDS
 
     def fit(self, features: Tensor, training: Training, report: Report = lambda *_: None) -> None:
-        """`features` are those of `sample.rows`."""
+        """`features` are those of `sample.rows`. Every rank must call this, and gets the same members."""
+        vars(self).update(ranks.on_first(partial(self._fitted, features, training, report), features.device))
+
+    def _fitted(self, features: Tensor, training: Training, report: Report) -> dict[str, Any]:
+        """Returns the attributes that fitting has added."""
+        given = set(vars(self))
         torch.manual_seed(self.seed)
         head, device, labels = self.head, features.device, self.labels[self.sample.rows]
         units = int(np.clip(4 * head.num_classes, 64, 256))  # More classes need more.
@@ -94,6 +101,7 @@ class CrossFit:
                 report({"train/loss": loss.item()}, step)
         self.ensemble.requires_grad_(False)
         self._blend(points, labels, bool(guesses))
+        return {name: value for name, value in vars(self).items() if name not in given}
 
     def _pseudo_labels(self, points: Tensor, outcomes: Tensor) -> list[PseudoLabels]:
         """For each view of garbage. A fold's are made without its labels."""

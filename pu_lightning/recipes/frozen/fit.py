@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pu_lightning.data.cache import Cache
-from pu_lightning.data.loader import Loader
+from pu_lightning.data.loader import Loaded, Loader
 from pu_lightning.data.sampling import rows_with_loss
 from pu_lightning.data.splits import TRAIN, Split
 from pu_lightning.model.classifier import Classifier
@@ -27,12 +27,8 @@ def frozen_counterpart(plan: Plan, train: Split) -> Plan:
 class FrozenFit:
     """Needs no checkpoint: the stored features are what takes time."""
 
-    num_processes = 1
-
-    def __init__(self, plan: Plan, train: Split, cache: Cache, device: torch.device | None = None) -> None:
-        self.plan, self.split, self.cache = plan, train, cache
-        first_gpu = plan.devices[0] if isinstance(plan.devices, list) else 0
-        self.device = device or (torch.device("cuda", first_gpu) if plan.on_gpu else torch.device("cpu"))
+    def __init__(self, plan: Plan, train: Split, cache: Cache) -> None:
+        self.plan, self.split, self.cache, self.device = plan, train, cache, plan.device
         head = plan.head(len(train.classes), bool(plan.garbage))
         head.start_from(torch.tensor(train.label_counts), train.num_unlabeled)
         self.classifier = Classifier.create(
@@ -66,7 +62,9 @@ class FrozenFit:
         evidence, head = Evidence(classifier, loader), classifier.head
         blend, open_blend = cross_fit.blend, cross_fit.open_blend
         is_in_sample = np.isin(np.arange(len(self.split.labels)), cross_fit.sample.rows)
-        for rows, images, labels in loader.in_order(loader.rows, "Predicting"):
+
+        def record(batch: Loaded) -> None:
+            rows, images, labels = batch
             features = classifier.embed(images)
             logits = classifier.infer(features)
             evidence.record_predictions(rows, logits, head.posterior(logits, labels))
@@ -80,4 +78,6 @@ class FrozenFit:
 
             chosen = is_in_sample[rows]
             evidence.record_held_out(rows[chosen], blend(unseen)[chosen], labels[chosen], head, cross_fit.sample)
+
+        evidence.record_pass(loader, "Predicting", record, classifier.fingerprint)
         return evidence

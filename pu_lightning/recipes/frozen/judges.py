@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from pu_lightning import ranks
-from pu_lightning.data.loader import Loader, own_batches
+from pu_lightning.data.loader import Loader
+from pu_lightning.data.parallel import own_batches
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.evidence import Evidence

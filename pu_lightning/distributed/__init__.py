@@ -1,0 +1,1 @@
+"""How the processes of a command start, get their devices, find each other and end."""
