@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from pu_lightning import cli
+from pu_lightning.recipes.finetune.progress import PACE
 from pu_lightning.results.curves import read_metrics
 from tests.faults import SWITCH, TWO_PHASES, with_callback
 from tests.helpers import (
@@ -49,7 +50,7 @@ def test_two_ranks_give_the_loss_gradients_and_metrics_of_one(tmp_path):
     curves = read_metrics(two / "metrics.csv")
     assert "teacher/step" in curves[SWITCH]
     for step, row in read_metrics(one / "metrics.csv").items():
-        for name in row.keys() - {"train/images_per_second", "train/logit_size"}:
+        for name in row.keys() - {*PACE, "train/logit_size"}:
             assert curves[step][name] == pytest.approx(row[name], abs=1e-4), (step, name)
     assert [row["id"] for row in read_csv(two / "predictions.csv")] == [str(row) for row in range(1437)]
     assert_same_predictions(two / "predictions.csv", one / "predictions.csv")
