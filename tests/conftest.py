@@ -36,3 +36,12 @@ def browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def no_downloads(monkeypatch):
+    """A pretrained backbone gets random weights."""
+    import timm
+
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda *args, **options: create(*args, **options | {"pretrained": False}))

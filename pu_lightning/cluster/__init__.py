@@ -1,1 +1,1 @@
-"""Runs as Slurm jobs. Nothing here imports torch."""
+"""Runs as Slurm jobs. Only `sizing` imports torch."""

@@ -5,7 +5,7 @@ import os
 
 from pu_lightning.errors import UserError, one_line, require
 from pu_lightning.results.panels import workspace
-from pu_lightning.run.wandb_log import DEFAULT_PROJECT, has_key, resolve_mode
+from pu_lightning.run.wandb_log import DEFAULT_PROJECT, resolve_mode
 from pu_lightning.terminal import say
 
 
@@ -16,7 +16,7 @@ def main(args: list[str]) -> None:
     options = parser.parse_args(args)
     require(options.entity, "Say whose project it is, with --entity.")
     require(
-        has_key() and resolve_mode() == "online",
+        resolve_mode() == "online",
         "A workspace lives on W&B's server. Run `wandb login` and unset WANDB_MODE, or open the run's report.html.",
     )
     try:

@@ -11,7 +11,8 @@ from pu_lightning.errors import UserError, require
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 Devices = int | list[int] | Literal["auto"]
 
-_GRANTED_BY_SLURM = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
+_GRANTED_IDS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
+_GRANTED_COUNTS = ("SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_TASK", "SLURM_GPUS")
 _OLD_BUILD, _NEW_BUILD = "cu126", "cu130"  # From sm_50 and driver 525 on, and from sm_75 and driver 580 on.
 
 
@@ -20,8 +21,7 @@ def usable_gpus(accelerator: Accelerator) -> int:
         return 0
     if torch.cuda.is_available():
         return torch.cuda.device_count()
-    is_granted = any(os.environ.get(name) for name in _GRANTED_BY_SLURM)
-    if accelerator == "auto" and not (is_granted and os.environ.get("CUDA_VISIBLE_DEVICES") != ""):
+    if accelerator == "auto" and not _has_slurm_granted_some():
         return 0
     if not torch.backends.cuda.is_built():
         raise _unusable("This build of torch has no CUDA", _NEW_BUILD)
@@ -61,6 +61,13 @@ def device_of_task(local_rank: int, devices: Devices, gpus: int) -> torch.device
     """For a process that a launcher has started. With `--gpus-per-task`, it sees no GPU but its own."""
     choice = chosen_devices(devices if isinstance(devices, list) else "auto", gpus)
     return choice[local_rank % len(choice)]
+
+
+def _has_slurm_granted_some() -> bool:
+    """And the user has not hidden them on purpose."""
+    get = os.environ.get
+    is_granted = any(map(get, _GRANTED_IDS)) or any(get(name, "0") != "0" for name in _GRANTED_COUNTS)
+    return is_granted and get("CUDA_VISIBLE_DEVICES") != ""
 
 
 def _unusable(cause: str, build: str) -> UserError:

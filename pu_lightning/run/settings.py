@@ -181,7 +181,7 @@ class WandbSettings:
     """Weights & Biases.
 
     Args:
-        mode: `auto` follows $WANDB_MODE, and is otherwise online if you have a key and offline if not.
+        mode: `auto` follows $WANDB_MODE or `wandb offline`, and is otherwise online if you have a key.
         project: The W&B project.
         entity: The team or user that owns it.
         group: Runs of one group are shown together.

@@ -3,6 +3,7 @@
 import netrc
 import os
 import shlex
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,19 +19,25 @@ from pu_lightning.run.settings import WandbSettings
 from pu_lightning.terminal import say
 
 DEFAULT_PROJECT = "pu_lightning"
+_UPLOAD_SECONDS = 300  # At the end of a run.
+_HURRIED_SECONDS = 15  # After a signal or an error, when a job has yet to requeue.
 
 
 def resolve_mode(mode: str = "auto") -> str:
-    if mode != "auto":
-        return mode
-    return os.environ.get("WANDB_MODE") or ("online" if has_key() else "offline")
+    """Online only with a key. W&B's own settings hold what `wandb offline` and `wandb login --host` have said."""
+    mode = os.environ.get("WANDB_MODE") or "auto" if mode == "auto" else mode
+    if mode not in ("auto", "online"):
+        return "disabled" if mode == "disabled" else "offline"
+    import wandb
+
+    settings = wandb.setup().settings
+    if mode == "auto" and settings.mode != "online":
+        return resolve_mode(settings.mode)
+    has_key = settings.api_key or settings.identity_token_file or _is_in_netrc(urlsplit(settings.base_url).netloc)
+    return "online" if has_key else "offline"
 
 
-def has_key() -> bool:
-    """In the environment, or where `wandb login` puts it."""
-    if os.environ.get("WANDB_API_KEY"):
-        return True
-    host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+def _is_in_netrc(host: str) -> bool:
     with suppress(OSError, netrc.NetrcParseError):
         return host in netrc.netrc(Path(os.environ.get("NETRC", "~/.netrc")).expanduser()).hosts
     return False
@@ -42,11 +49,15 @@ class WandbLog:
     def __init__(self, options: WandbSettings, run: RunDirectory, config: dict[str, Any]) -> None:
         self.options, self.directory = options, run.path
         self.run: Any = None
-        mode = resolve_mode(options.mode)
-        if mode == "online" and has_key():
-            self._start("online", run, config)
-        if self.run is None and mode != "disabled":
-            self._start("offline", run, config)
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        with _tolerating_failure():
+            mode, name = resolve_mode(options.mode), run.record()["id"]
+            if mode == "online":
+                with _tolerating_failure():
+                    self._start("online", name, config)
+                name = name if self.run else _free_again(name)
+            if self.run is None and mode != "disabled":
+                self._start("offline", name, config)
 
     def describe(self) -> str:
         if self.run is None:
@@ -82,29 +93,43 @@ class WandbLog:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if self.run is not None:
-            with _tolerating_failure():
-                self.run.finish(exit_code=int(error_type is not None))
+            finishing = threading.Thread(target=self._finish, args=[error_type is not None], daemon=True)
+            finishing.start()
+            finishing.join(_HURRIED_SECONDS if error_type else None)
 
-    def _start(self, mode: Literal["online", "offline"], run: RunDirectory, config: dict[str, Any]) -> None:
-        if mode == "offline":
-            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    def _finish(self, has_failed: bool) -> None:
+        with _tolerating_failure():
+            self.run.finish(exit_code=int(has_failed))
+
+    def _start(self, mode: Literal["online", "offline"], name: str, config: dict[str, Any]) -> None:
         import wandb
 
-        with _tolerating_failure():
-            self.run = wandb.init(
-                mode=mode,
-                id=run.record()["id"],
-                resume="allow" if mode == "online" else None,
-                reinit="create_new",  # Or a run that is still open in this process would be taken over.
-                name=run.path.name,
-                dir=run.path,
-                project=self.options.project or os.environ.get("WANDB_PROJECT", DEFAULT_PROJECT),
-                entity=self.options.entity,
-                group=self.options.group,
-                config=config,
-                settings=wandb.Settings(silent=True, console="off", init_timeout=30),
-            )
-            self.run.define_metric("*", step_metric=STEP)
+        self.run = wandb.init(
+            mode=mode,
+            id=name,
+            resume="allow",  # Offline too, or `wandb sync` would have each attempt replace the last.
+            reinit="create_new",  # Or a run that is still open in this process would be taken over.
+            name=self.directory.name,
+            dir=self.directory,
+            project=self.options.project or os.environ.get("WANDB_PROJECT", DEFAULT_PROJECT),
+            entity=self.options.entity,
+            group=self.options.group,
+            config=config,
+            settings=wandb.Settings(
+                silent=True, console="off", init_timeout=30, finish_timeout=_UPLOAD_SECONDS, finish_timeout_raises=True
+            ),
+        )
+        self.run.define_metric("*", step_metric=STEP)
+
+
+def _free_again(name: str) -> str:
+    """W&B's service holds on to the id of a start that failed. Restarting it would also end the caller's own runs."""
+    import wandb
+
+    if wandb.setup().most_recent_active_run:
+        return f"{name}-offline"
+    wandb.teardown()
+    return name
 
 
 @contextmanager

@@ -1,10 +1,15 @@
+import threading
+
 import pytest
+import wandb
+from wandb.errors.util import ProtobufErrorHandler
 
 from pu_lightning.results.curves import STEP, read_metrics
+from pu_lightning.run import wandb_log
 from pu_lightning.run.log import RunLog
 from pu_lightning.run.wandb_log import resolve_mode
 from tests import wandb_records
-from tests.helpers import run_fit
+from tests.helpers import interrupt, run_fit
 
 
 def test_an_offline_run_holds_the_config_and_every_logged_value(tmp_path, monkeypatch):
@@ -31,14 +36,79 @@ def test_images_and_the_model_are_logged_on_request(tmp_path):
     assert list(tmp_path.rglob("augmented_batch*.png"))
 
 
-def test_auto_is_online_only_with_a_key(tmp_path, monkeypatch):
+@pytest.fixture
+def fresh_wandb(tmp_path, monkeypatch):
+    """As in a new process, whose user has set nothing. W&B reads its settings once."""
+    monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert resolve_mode() == "offline"
-    (tmp_path / "netrc").write_text(f"machine api.wandb.ai login user password {'0' * 40}\n")
-    assert resolve_mode() == "online"
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    assert resolve_mode() == "offline"
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path / "config"))
+    wandb.teardown()
+    yield
+    wandb.teardown()
+
+
+@pytest.mark.parametrize(
+    ("logged_in_at", "setting", "expected"),
+    [
+        (None, "", "offline"),
+        ("api.wandb.ai", "", "online"),
+        ("api.wandb.ai", "mode = offline", "offline"),  # As `wandb offline` leaves it.
+        ("api.wandb.ai", "mode = disabled", "disabled"),
+        ("wandb.invalid", "base_url = https://wandb.invalid", "online"),  # As `wandb login --host` does.
+        ("api.wandb.ai", "base_url = https://wandb.invalid", "offline"),
+    ],
+)
+def test_auto_follows_wandbs_own_settings(tmp_path, fresh_wandb, logged_in_at, setting, expected):
+    """This only asks for the mode, and starts no run."""
+    (tmp_path / "config").mkdir()
+    (tmp_path / "config/settings").write_text(f"[default]\n{setting}\n")
+    if logged_in_at:
+        (tmp_path / "netrc").write_text(f"machine {logged_in_at} login user password {'0' * 40}\n")
+    assert resolve_mode() == expected
+
+
+@pytest.mark.parametrize("has_own_run", [False, True])
+def test_a_failed_start_goes_on_offline_and_spares_the_callers_run(tmp_path, monkeypatch, fresh_wandb, has_own_run):
+    """The first start is offline too, and fails where an unreachable server would: once the id has been taken."""
+    own, init = wandb.init(mode="offline", dir=tmp_path) if has_own_run else None, wandb.init
+
+    def unreachable(mode, **options):
+        with monkeypatch.context() as patch:
+            if mode == "online":
+                patch.setattr(ProtobufErrorHandler, "to_exception", lambda _: wandb.errors.CommError("no route"))
+            return init(mode="offline", **options)
+
+    monkeypatch.setattr(wandb, "init", unreachable)
+    monkeypatch.setattr(wandb_log, "resolve_mode", lambda _: "online")
+    run_fit(tmp_path / "run")
+    assert any(
+        "test/accuracy" in row
+        for file in wandb_records.attempts(tmp_path / "run")
+        for row in wandb_records.history(file)
+    )
+    if own:
+        own.log({"still": 1})
+        assert wandb.run is own
+
+
+def test_offline_attempts_are_marked_to_be_joined(tmp_path):
+    interrupt(tmp_path, 2, "--wandb.mode", "offline")
+    run_fit(tmp_path, "--wandb.mode", "offline")
+    first, second = map(wandb_records.run_record, wandb_records.attempts(tmp_path))
+    assert first.run_id == second.run_id
+    assert second.resume_mode
+
+
+def test_a_server_that_never_answers_does_not_hold_up_a_requeue(tmp_path, monkeypatch, fresh_wandb):
+    answered, limits = threading.Event(), []
+    monkeypatch.setattr(wandb_log, "_HURRIED_SECONDS", 0.1)
+    monkeypatch.setattr(
+        wandb.Run, "finish", lambda run, **_: (limits.append(run.settings.finish_timeout), answered.wait())
+    )
+    interrupt(tmp_path / "run", 2, "--wandb.mode", "offline")
+    answered.set()
+    assert limits == [300]
 
 
 @pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log"])

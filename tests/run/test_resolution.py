@@ -7,34 +7,35 @@ import pu_lightning
 from pu_lightning import cli
 from pu_lightning.data.appearance import Appearance
 from pu_lightning.errors import UserError
+from pu_lightning.recipes.defaults import choose_warm_up
 from pu_lightning.run.config import Config
 from pu_lightning.run.facts import Facts, Hardware
 from pu_lightning.run.resolution import resolve, settled_options
 from tests.helpers import FROZEN, error_of, fit_args, weights, write_pets
 
 DINO = "vit_small_patch14_dinov2.lvd142m"
-CPU, GPUS = Hardware(cores=4), Hardware(gpus=8, cores=4)
+CPU, GPUS = Hardware(cores=4), Hardware(gpus=8, cores=4, processes=8)
 
 
-def plan_for(*args, size=100, labeled=10, hardware=CPU):
+def plan_for(*args, size=100, labeled=10, images=6400, hardware=CPU):
     settings = Config.parse(["--data.source=photos", *args]).settings
-    return resolve(settings, Facts(["cat", "dog"], labeled, 6400 - labeled, Appearance(size)), hardware)
+    return resolve(settings, Facts(["cat", "dog"], labeled, images - labeled, Appearance(size)), hardware)
 
 
 @pytest.mark.parametrize(
     ("size", "labeled", "hardware", "expected"),
     [
-        (100, 10, GPUS, f"{DINO} frozen on 1"),
+        (100, 10, GPUS, f"{DINO} frozen on 8"),
         (100, 1200, CPU, f"{DINO} frozen on 1"),
         (100, 1200, GPUS, f"{DINO} tuned on 8"),
-        (28, 10, GPUS, f"{DINO} frozen on 1"),
+        (28, 10, GPUS, f"{DINO} frozen on 8"),
         (28, 1200, CPU, f"{DINO} frozen on 1"),
         (8, 10, CPU, "small_convnet tuned on 1"),
     ],
 )
 def test_auto_suits_the_data_and_the_machine(size, labeled, hardware, expected):
     plan = plan_for(size=size, labeled=labeled, hardware=hardware)
-    assert f"{plan.backbone} {'frozen' if plan.frozen else 'tuned'} on {plan.devices}" == expected
+    assert f"{plan.backbone} {'frozen' if plan.frozen else 'tuned'} on {plan.processes}" == expected
 
 
 def test_the_input_size_suits_the_machine():
@@ -65,6 +66,19 @@ def test_a_settled_config_gives_the_same_plan(size, labeled, hardware):
     assert settled_options(plan_for(*args, size=size, labeled=labeled, hardware=hardware)) == settled
 
 
+def test_rate_warm_up_and_steps_follow_the_global_batch():
+    def planned(batch, *args):
+        plan = plan_for(f"--data.batch_size={batch}", *args, labeled=1200, images=10**7, hardware=GPUS)
+        return plan.lr, round(choose_warm_up(batch), 3), plan.max_steps, plan.images_per_pass, plan.shares_batch_norm
+
+    assert planned(64) == (1e-5, 0.05, 200_000, 8, True)
+    assert planned(512) == (2.8e-5, 0.05, 195_300, 64, False)
+    assert planned(2048) == (4e-5, 0.1, 48_800, 256, False)
+    assert [planned(batch, "--model.pretrained=false")[0] for batch in (512, 1024, 8192)] == [2e-3, 2.8e-3, 4e-3]
+    with pytest.raises(UserError, match="cannot be dealt out over 8 processes"):
+        planned(4)
+
+
 def test_epochs_become_steps():
     plan = plan_for("--trainer.max_epochs=3", "--trainer.val_check_interval=0.5")
     assert (plan.frozen, plan.batch_size, plan.max_steps, plan.steps_between_checks) == (False, 64, 300, 50)
@@ -83,8 +97,6 @@ def test_epochs_become_steps():
         "data.batch_size=32",
         "trainer.precision=bf16-mixed",
         "trainer.callbacks=LearningRateMonitor",
-        "trainer.devices=2",
-        "trainer.num_nodes=2",
         "trainer.max_epochs=2",
         "trainer.gradient_clip_val=1",
         "trainer.compile=true",
@@ -102,7 +114,6 @@ def test_a_frozen_fit_refuses_what_it_cannot_honour_by_name(option):
         "trainer.fast_dev_run=true",
         "trainer.limit_val_batches=0",
         "trainer.enable_checkpointing=false",
-        "trainer.sync_batchnorm=true",
         "trainer.logger=false",
         "trainer.strategy=fsdp",
         'model.optimizer={"class_path": "SGD", "init_args": {"lr": 0.1}}',

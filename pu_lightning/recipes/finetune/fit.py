@@ -46,7 +46,9 @@ class FineTuning:
             consistency=plan.consistency_weight(is_closed=not plan.garbage),
             guard=plan.teacher is None,  # The student of another run cannot collapse.
         )
-        self.student = Classifier(module.student, train.classes, plan.preprocessing, plan.backbone, plan.backbone_args)
+        self.classifier = Classifier(
+            module.student, train.classes, plan.preprocessing, plan.backbone, plan.backbone_args
+        )
         module.warm_up_share = choose_warm_up(plan.batch_size)
         module.start_from(train.label_counts, train.num_unlabeled)
         if plan.teacher:
@@ -67,7 +69,7 @@ class FineTuning:
         )
         data.preprocessing = plan.preprocessing
 
-        self.start = Start(plan, data, self.student)
+        self.start = Start(plan, data, self.classifier)
         self.saver = Checkpoints(checkpoint, plan.checkpoint_minutes, plan.seed)
         self.progress = Progress(plan.enable_progress_bar and not has_a_bar_of_its_own(plan), plan.batch_size)
         callbacks = [self.start, HeldOutChecks(data, plan.steps_between_checks), self.progress, self.saver]
@@ -99,7 +101,7 @@ class FineTuning:
         module.to(self.device).eval()
         ranks.share_buffers(module.result)  # Training ends with that too, but may have had no step left to take.
         garbage_is_empty = self.start.is_closed and bool(self.plan.garbage)
-        classifier = replace(self.student, network=module.result, garbage_is_empty=garbage_is_empty)
+        classifier = replace(self.classifier, network=module.result, garbage_is_empty=garbage_is_empty)
         least_memorised = replace(classifier, network=module.best.network) if module.best.step else classifier
         evidence = self._evidence(classifier, least_memorised)
         return Trained(classifier, evidence, self.data.loader, steps, speed, is_frozen=False)
