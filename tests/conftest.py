@@ -45,3 +45,16 @@ def no_downloads(monkeypatch):
 
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda *args, **options: create(*args, **options | {"pretrained": False}))
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    """Random weights of a network without batch norm, which pass for pretrained ones."""
+    import safetensors.torch
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    file = tmp_path_factory.mktemp("weights") / "model.safetensors"
+    safetensors.torch.save_file(timm.create_model("test_convnext", num_classes=0).state_dict(), file)
+    return ["--model.backbone", "test_convnext", "--model.weights", file, "--data.image_size", "32"]

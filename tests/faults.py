@@ -6,6 +6,7 @@ import resource
 import signal
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from lightning.pytorch import Callback
@@ -102,6 +103,26 @@ class Fault(Callback):
 
     def diverge(self, module):
         module.student.linear.weight.register_hook(lambda gradient: gradient * torch.nan)
+
+
+class DieAsTold(Callback):
+    """Kills a rank in the phase that a file names, and leaves the time of death there."""
+
+    def __init__(self, path: str):
+        self.path = Path(path)
+
+    def setup(self, trainer, module, stage):
+        victims = {
+            ("embedding", 1): "pu_lightning.data.shards.Shards.add",
+            ("training", 1): "pu_lightning.recipes.finetune.module.PUModule.on_validation_start",
+            ("writing", 0): "pu_lightning.results.tables.PredictionColumns.columns",
+        }
+        if victim := victims.get((self.path.read_text(), trainer.global_rank)):
+            patch(victim, self.die).start()
+
+    def die(self, *_):
+        self.path.write_text(str(time.time()))
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 class RecordGradients(Callback):

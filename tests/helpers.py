@@ -3,6 +3,7 @@ import hashlib
 import json
 import re
 import sys
+import tarfile
 import time
 import zlib
 from pathlib import Path
@@ -111,6 +112,15 @@ def write_pets(root, labeled=6, unlabeled=8, size=(16, 16)):
     paths = [f"{name}/{index}.png" for name in ("cat", "dog") for index in range(labeled)]
     paths += [f"unlabeled/{name}{index}.png" for name in COLOURS for index in range(unlabeled)]
     return write_images(root, *paths, size=size)
+
+
+def write_shards(root, count, size):
+    (root / "shards").mkdir()
+    for shard in range(count):
+        images = write_images(root / f"loose{shard}", *(f"{('cat', 'leaf')[n % 2]}{n}.png" for n in range(size)))
+        with tarfile.open(root / f"shards/{shard}.tar", "w") as archive:
+            archive.add(images, ".")
+    return root / "shards"
 
 
 def weights(run_dir):

@@ -154,7 +154,7 @@ def stand_in(free_bytes=2**33):
         "torch.compile": lambda function, **_: function,
         "torch.distributed.init_process_group": lambda _backend, **options: start_group("gloo", **options),
         "torch.optim.Optimizer._accelerator_graph_capture_health_check": nothing,
-        "lightning.pytorch.strategies.ddp.DistributedDataParallel": partial(plain_ddp),
+        "lightning.pytorch.strategies.ddp.DistributedDataParallel": plain_ddp,
         # A mode holds for one thread.
         "pu_lightning.data.parallel.ThreadPoolExecutor": partial(ThreadPoolExecutor, initializer=gpu.__enter__),
     }

@@ -47,9 +47,9 @@ class Sizing:
     classifier: Classifier
 
     def describe(self) -> list[str]:
-        facts = self.facts
+        facts, classes = self.facts, len(self.facts.classes)
         return [
-            f"Images: {facts.num_labeled:,} labeled and {facts.num_unlabeled:,} unlabeled, in {len(facts.classes):,} classes",
+            f"Images: {facts.num_labeled:,} labeled in {classes:,} classes, and {facts.num_unlabeled:,} unlabeled",
             f"Recipe: {self._recipe()}",
             f"Processes: {self.plan.processes} on {self.profile.nodes} node{'s' * (self.profile.nodes > 1)}, "
             f"each with {'a GPU' if self.plan.on_gpu else 'no GPU'}",

@@ -1,10 +1,11 @@
-"""Jobs on a real Slurm of two nodes, which runs on the loopback interface."""
+"""Jobs on a real Slurm of two nodes, each with a network namespace, and with no file locks between them."""
 
 import json
 import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -15,10 +16,13 @@ from pu_lightning.commands import status
 from tests import wandb_records
 from tests.faults import SWITCH, TWO_PHASES, with_callback
 from tests.helpers import (
+    COMMAND,
+    FROZEN,
     ROOT,
     checkpoint_step,
     error_of,
     fit_args,
+    read_csv,
     wait_until,
     weights,
 )
@@ -30,9 +34,16 @@ ONE_NODE = ["--slurm.nodes", "1"]
 @pytest.fixture(scope="module", autouse=True)
 def slurm():
     if os.geteuid() != 0 or not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs root and the packages slurm-wlm and munge")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs root and the packages iproute2, munge and slurm-wlm"
+        )
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as state, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOCAL_SLURM_NET", f"198.18.{os.getpid() % 256}")
         subprocess.run([LOCAL_SLURM, "start", state], check=True)
+        # Every lock is granted, as it is to two nodes of BeeGFS, or of Lustre with `localflock`.
+        granting = ["cc", "-shared", "-x", "c", "-", "-o", f"{state}/flock.so"]
+        subprocess.run(granting, input=b"int flock(int file, int kind) { return 0; }", check=True)
+        patch.setenv("LD_PRELOAD", f"{state}/flock.so")
         patch.setenv("SLURM_CONF", f"{state}/slurm.conf")
         yield
         subprocess.run([LOCAL_SLURM, "stop", state], check=True)
@@ -115,6 +126,38 @@ def test_a_job_killed_while_saving_ends_with_the_same_weights(tmp_path, uninterr
     submit(tmp_path)
     assert end_of(tmp_path) == "COMPLETED", log_of(tmp_path)
     assert weights(tmp_path) == weights(uninterrupted)
+
+
+def test_a_rank_that_dies_ends_the_job_and_the_same_command_finishes_it(tmp_path, pretrained):
+    run_dir, fate = tmp_path / "run", tmp_path / "fate"
+    options = ["--data.cache_dir", tmp_path / "cache", "--trainer.checkpoint_minutes", "0", "--model.garbage", "true"]
+    options += with_callback("DieAsTold", path=fate)
+    for phase in ("embedding", "training", "writing", "never"):
+        fate.write_text(phase)
+        submit(run_dir, *options, model=pretrained, steps=8)
+        assert end_of(run_dir) == ("COMPLETED" if phase == "never" else "FAILED"), log_of(run_dir)
+        if phase != "never":
+            assert time.time() - float(fate.read_text()) < 60
+            assert not (run_dir / "summary.json").exists()
+    assert "Resuming" in log_of(run_dir)
+    assert len(read_csv(run_dir / "predictions.csv")) == 1437
+
+
+def test_srun_by_hand_with_uneven_nodes_and_caches_of_their_own(tmp_path):
+    """From within a shell that `srun --pty` or `salloc` has opened, whose variables it inherits."""
+    args = fit_args(tmp_path / "run", "--data.cache_dir", tmp_path / "$SLURMD_NODENAME", model=FROZEN)
+    srun = ["srun", "--nodes=2", "--ntasks=3", "sh", "-c", '"$@"; exit $?', "sh"]
+    done = subprocess.run(
+        [*srun, *COMMAND, *args], env=os.environ | {"SLURM_PTY_PORT": "1"}, capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Device: 3 ×") == 1
+    assert len(read_csv(tmp_path / "run/predictions.csv")) == 1437
+    records = [
+        sum(path.stat().st_size for path in (tmp_path / node).glob("features-*/*")) // (256 * 4 + 16)
+        for node in ("node1", "node2")
+    ]
+    assert max(records) < 1437
 
 
 def test_a_cancelled_job_saves_and_stays_cancelled(tmp_path, capsys):

@@ -58,6 +58,18 @@ def test_two_ranks_give_the_loss_gradients_and_metrics_of_one(tmp_path):
     assert counts[0] == pytest.approx(counts[1], abs=0.11)
 
 
+def test_batch_norm_on_small_shares_learns_what_one_process_does(tmp_path):
+    """Two images each. The backbone's layers are timm's, which fuse the norm with its activation."""
+    model = ["--model.backbone", "test_efficientnet", "--model.pretrained", "false", "--data.image_size", "32"]
+    options = ["--data.batch_size", "4", "--trainer.precision", "32-true", "--model.lr", "1e-5"]
+    one, two = ([*options, *with_callback("RecordGradients", path=tmp_path / f"{name}.pt")] for name in ("one", "two"))
+    run_fit(tmp_path / "one", *one, model=model, steps=3)
+    done = run_in_processes(fit_args(tmp_path / "two", *two, *TWO_RANKS, model=model, steps=3))
+    assert done.returncode == 0, done.stderr
+    torch.testing.assert_close(torch.load(tmp_path / "two.pt"), torch.load(tmp_path / "one.pt"), atol=1e-4, rtol=1e-3)
+    assert_same_predictions(tmp_path / "two/predictions.csv", tmp_path / "one/predictions.csv")
+
+
 def test_a_model_from_two_ranks_repeats_its_predictions_on_one(tmp_path):
     done = run_in_processes(fit_args(tmp_path, *TWO_RANKS, *TWO_PHASES, steps=40))
     assert done.returncode == 0, done.stderr

@@ -3,7 +3,6 @@ import math
 import subprocess
 
 import pytest
-import safetensors.torch
 import timm
 import torch
 
@@ -12,15 +11,6 @@ from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.defaults import choose_lr
 from pu_lightning.recipes.finetune.frozen_start import fit_frozen_start
 from tests.helpers import COMMAND, fit_args, interrupt, probabilities, recipe_of, run_fit
-
-
-@pytest.fixture(scope="module")
-def pretrained(tmp_path_factory):
-    """Random weights of a network without batch norm, which pass for pretrained ones."""
-    torch.manual_seed(0)
-    file = tmp_path_factory.mktemp("weights") / "model.safetensors"
-    safetensors.torch.save_file(timm.create_model("test_convnext", num_classes=0).state_dict(), file)
-    return ["--model.backbone", "test_convnext", "--model.weights", file, "--data.image_size", "32"]
 
 
 def test_the_first_step_starts_where_the_frozen_fit_ends(tmp_path, pretrained):
