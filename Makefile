@@ -10,7 +10,7 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 gpu-check: .venv/installed
-	$(BIN)/python -m benchmarks.gpu_check $(PARTS)
+	$(BIN)/python -m benchmarks.gpu_check $(PARTS) $(if $(PHOTOS),--photos $(PHOTOS))
 
 lint: .venv/installed
 	$(BIN)/ruff check .

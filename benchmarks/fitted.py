@@ -37,7 +37,9 @@ class Problem:
         return bool((self.truth == len(self.train.classes)).any())
 
     def plan(self) -> Plan:
-        return resolve(self.settings, Facts.of(self.train, self.settings), Hardware.detect())
+        return resolve(
+            self.settings, Facts.of(self.train, self.settings), Hardware.detect(self.settings.trainer.accelerator)
+        )
 
     def embedder(self) -> Classifier:
         """For a frozen plan."""

@@ -32,6 +32,7 @@ class Work:
     size: int
     batch: int
     steps: int
+    compiled: bool = ON_GPU
 
     def model(self, classes: int = 11, pretrained: bool = False) -> nn.Module:
         model = timm.create_model(self.backbone, pretrained, num_classes=classes)
@@ -74,12 +75,13 @@ def _for_ever(loader: Iterable) -> Iterable:
     return (batch for _ in repeat(None) for batch in loader)
 
 
-def _train(model: nn.Module, batches: Iterable, steps: int, mode: str | None = None) -> float:
+def _train(model: nn.Module, batches: Iterable, work: Work, mode: str | None = None) -> float:
+    steps = work.steps
     optimizer, watch = torch.optim.AdamW(model.parameters(), LR, weight_decay=0.05, fused=True), Stopwatch()
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / (0.05 * steps), (1 + math.cos(math.pi * step / steps)) / 2)
     )
-    forward = torch.compile(model, dynamic=False, mode=mode) if ON_GPU else model
+    forward = torch.compile(model, dynamic=False, mode=mode) if work.compiled else model
     for images, labels in islice(batches, steps):
         optimizer.zero_grad()
         with torch.autocast(DEVICE.type, torch.bfloat16):
@@ -92,18 +94,18 @@ def _train(model: nn.Module, batches: Iterable, steps: int, mode: str | None = N
 
 
 def train_alone(work: Work) -> float:
-    return _train(work.model(), repeat(work.noise()), work.steps, mode="reduce-overhead")
+    return _train(work.model(), repeat(work.noise()), work, mode="reduce-overhead")
 
 
 def train_with_timm(work: Work) -> float:
-    return _train(work.model(), _for_ever(work.loader(training=True)), work.steps)
+    return _train(work.model(), _for_ever(work.loader(training=True)), work)
 
 
 def fine_tune_with_timm(work: Work) -> float:
     """Returns the accuracy on the `test` folder beside the source."""
     started, model = time.perf_counter(), work.model(classes=10, pretrained=True)
     # timm's usual crops, of as little as 8%, would hold it back in so short a run.
-    _train(model, _for_ever(work.loader(training=True, scale=(0.7, 1))), work.steps)
+    _train(model, _for_ever(work.loader(training=True, scale=(0.7, 1))), work)
     print(f"seconds: {time.perf_counter() - started}")
     test = replace(work, source=str(Path(work.source).with_name("test")))
     _, logits, labels = _infer(model, test.loader(training=False, crop_pct=0.95))

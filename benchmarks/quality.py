@@ -46,7 +46,7 @@ def ours(args: list[str], directory: Path) -> Scores:
         by_id = {line["id"]: float(line["p_wrong"]) for line in csv.DictReader(file)}
     p_wrong = np.array([by_id.get(id, 0) for id in data.train.images.ids(range(len(data.train.labels)))])
     pile = np.array([count["estimate"] for count in summary["unlabeled_counts"].values()])
-    test = classifier.infer(data.features(classifier, TEST)).softmax(dim=1).numpy()
+    test = classifier.infer(data.features(classifier, TEST)).softmax(dim=1).cpu().numpy()
     scores = score(Answer(test, pile, p_wrong), data)
     if data.train.num_unlabeled:
         counts, truth = summary["unlabeled_counts"], summary["truth"]["unlabeled_counts"]

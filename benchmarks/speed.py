@@ -51,6 +51,16 @@ def write_jpegs(root: Path, count: int, size: tuple[int, int]) -> Path:
     return root / "images"
 
 
+def training_speed(run_dir: Path) -> float:
+    """Without the steps before the first log."""
+    logged = [step.get("train/images_per_second") for step in read_metrics(run_dir / "metrics.csv").values()]
+    return statistics.harmonic_mean(list(filter(None, logged))[1:])
+
+
+def prediction_speed(printed: str) -> float:
+    return float(printed.split()[-2].strip("(").replace(",", ""))
+
+
 def row(task: str, contender: str, measured: Measured | None, speed: float | None = None) -> None:
     command = f"{measured.seconds:.1f} s | {measured.gigabytes:.1f} GB" if measured else " | "
     print(f"| {task} | {contender} | {f'{speed:,.0f}' if speed else ''} | {command} |", flush=True)
@@ -64,19 +74,19 @@ def compare(work: Work, root: Path, extra: list[str]) -> None:
     def fit(name: str, *args: str) -> Measured:
         options = [f"--data.source={work.source}", f"--data.image_size={work.size}", f"--data.cache_dir={root}/cache"]
         options += [f"--model.backbone={work.backbone}", "--model.pretrained=false", "--wandb.mode=offline"]
+        options.append("--trainer.devices=1")
         return measure("pu_lightning", "fit", f"--run_dir={root / name}", *options, *args)
 
     plain(f"Train {work.backbone}, {work.size} px, batch {work.batch}", "the model alone", "train_alone", False)
     plain("", "plain Lightning", "train_with_lightning")
     plain("", "timm's loop", "train_with_timm")
     steps = [f"--trainer.max_steps={work.steps}", f"--trainer.log_every_n_steps={50 if ON_GPU else WARM_UP_STEPS}"]
-    runs = {"cold cache": [], "warm cache": []}
+    runs = {"cold cache": [], "warm cache": [], "no cache": ["--data.cache=false"]}
     if ON_GPU:
         runs |= {f"`compile` {mode}": [f"--trainer.compile={mode}"] for mode in ("true", "graph")}
     for name, more in runs.items():
         measured = fit(name, f"--data.batch_size={work.batch}", "--model.garbage=true", *steps, *more, *extra)
-        logged = [step.get("train/images_per_second") for step in read_metrics(root / name / "metrics.csv").values()]
-        row("", f"**fit**, {name}", measured, statistics.harmonic_mean(list(filter(None, logged))[1:]))
+        row("", f"**fit**, {name}", measured, training_speed(root / name))
     plain("Frozen", "timm and scikit-learn", "frozen_with_sklearn")
     for cache in ("cold", "warm"):
         row("", f"**fit**, {cache} cache", fit(f"frozen-{cache}", "--model.frozen=true"))
@@ -85,7 +95,7 @@ def compare(work: Work, root: Path, extra: list[str]) -> None:
     plain("Predict", "the model alone", "predict_alone", False)
     plain("", "timm's loader", "predict_with_timm")
     measured = measure("pu_lightning", "predict", root / "warm cache", work.source, "--output", root / "out.csv")
-    row("", "**predict**", measured, float(measured.output.split()[-2].strip("(").replace(",", "")))
+    row("", "**predict**", measured, prediction_speed(measured.output))
     plain("", "**Model.predict**", "predict_from_python")
 
 

@@ -17,7 +17,7 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cuda", 0)
@@ -108,7 +108,8 @@ class StandIn(TorchFunctionMode):
                 self.host_reads.append("a mask")
             if not is_on_gpu(args[0]) and any(is_on_gpu(index) and index.ndim for index in indices):
                 raise DeviceError("a CPU tensor takes no indices from the GPU")
-            is_a_copy = all(isinstance(part, int | slice | None) or part is ... for part in tree_leaves(args[1]))
+            parts = args[1] if isinstance(args[1], tuple) else [args[1]]
+            is_a_copy = all(isinstance(part, int | slice | None) or part is ... for part in parts)
             operands = [] if is_a_copy or len(args) < 3 else [args[0], *tensors_in(args[2])]
         if name in READS:
             self.host_reads.append(name)
@@ -124,10 +125,19 @@ def load(file, map_location=None, *args, real=torch.load, **kwargs):
     return real(file, marked if map_location and names_gpu(map_location) else map_location, *args, **kwargs)
 
 
-def plain_ddp(module, device_ids, **options):
-    """The real wrapper, which sees CPU tensors."""
-    with torch._C.DisableTorchFunction():
-        return torch.nn.parallel.DistributedDataParallel(module, **options)
+class PlainDDP(torch.nn.parallel.DistributedDataParallel):
+    """The real wrapper, to which the tensors are on the CPU."""
+
+    def __init__(self, module, device_ids, **options):
+        with torch._C.DisableTorchFunction():
+            super().__init__(module, **options)
+
+
+def export(network, example, real=torch.onnx.export, **options):
+    """The exporter traces with stand-ins of its own."""
+    network(*example)
+    with _pop_mode_temporarily(), patch("torch.cuda.is_available", lambda: False):
+        return real(network, example, **options)
 
 
 @contextmanager
@@ -151,10 +161,11 @@ def stand_in(free_bytes=2**33):
     replacements = {f"torch.cuda.{name}": lambda *_, answer=answer, **__: answer for name, answer in answers.items()}
     replacements |= {
         "torch.load": load,
+        "torch.onnx.export": export,
         "torch.compile": lambda function, **_: function,
         "torch.distributed.init_process_group": lambda _backend, **options: start_group("gloo", **options),
         "torch.optim.Optimizer._accelerator_graph_capture_health_check": nothing,
-        "lightning.pytorch.strategies.ddp.DistributedDataParallel": plain_ddp,
+        "lightning.pytorch.strategies.ddp.DistributedDataParallel": PlainDDP,
         # A mode holds for one thread.
         "pu_lightning.data.parallel.ThreadPoolExecutor": partial(ThreadPoolExecutor, initializer=gpu.__enter__),
     }

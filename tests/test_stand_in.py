@@ -62,11 +62,9 @@ def test_every_command(tmp_path, gpu, capsys, model):
     assert len(pu_lightning.load(run).predict(source / "cat/0.png").names) == 1
 
 
-def test_export(tmp_path, finished_run):
-    """In a process of its own, as the exporter's tracing leaves no room for the stand-in's."""
-    args = ["export", finished_run, "--output", tmp_path / "model.onnx"]
+def test_export_stays_on_the_cpu(tmp_path, finished_run):
     with stand_in() as gpu:
-        command(*args)
+        command("export", finished_run, "--output", tmp_path / "model.onnx")
     assert (tmp_path / "model.onnx").exists()
     assert not gpu.operations
 

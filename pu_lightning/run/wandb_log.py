@@ -1,6 +1,5 @@
 """Logs to Weights & Biases."""
 
-import netrc
 import os
 import shlex
 import threading
@@ -8,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pu_lightning.errors import one_line
 from pu_lightning.results.curves import STEP
@@ -25,22 +23,20 @@ _HURRIED_SECONDS = 15  # After a signal or an error, when a job has yet to reque
 
 def resolve_mode(mode: str = "auto") -> str:
     """Online only with a key. W&B's own settings hold what `wandb offline` and `wandb login --host` have said."""
-    mode = os.environ.get("WANDB_MODE") or "auto" if mode == "auto" else mode
+    if mode == "auto":
+        mode = os.environ.get("WANDB_MODE") or mode
     if mode not in ("auto", "online"):
         return "disabled" if mode == "disabled" else "offline"
     import wandb
+    from wandb.sdk.lib.wbauth import read_netrc_auth  # `wandb.login` would also ask the server.
 
     settings = wandb.setup().settings
     if mode == "auto" and settings.mode != "online":
         return resolve_mode(settings.mode)
-    has_key = settings.api_key or settings.identity_token_file or _is_in_netrc(urlsplit(settings.base_url).netloc)
-    return "online" if has_key else "offline"
-
-
-def _is_in_netrc(host: str) -> bool:
-    with suppress(OSError, netrc.NetrcParseError):
-        return host in netrc.netrc(Path(os.environ.get("NETRC", "~/.netrc")).expanduser()).hosts
-    return False
+    with suppress(wandb.Error):  # A key of the wrong form.
+        if settings.api_key or settings.identity_token_file or read_netrc_auth(host=settings.base_url):
+            return "online"
+    return "offline"
 
 
 class WandbLog:

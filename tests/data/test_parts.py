@@ -1,5 +1,7 @@
 """Long passes go on where they stopped."""
 
+import signal
+
 import pytest
 
 from pu_lightning import cli
@@ -8,6 +10,7 @@ from pu_lightning.data import keys, loader
 from pu_lightning.data.cache import Cache
 from pu_lightning.data.sources.reading import read_images
 from pu_lightning.data.sources.source import Choices
+from pu_lightning.interruptions import Interrupted
 from pu_lightning.model.classifier import Classifier
 from tests.faults import TWO_PHASES
 from tests.helpers import FROZEN, TINY, fit_args, noisy_image, read_csv, run_fit, write_images, write_shards
@@ -26,10 +29,10 @@ def stopped(args, after_parts, folder):
 
     def infer_or_stop(*args):
         if len(list(folder.rglob("*.npz"))) >= after_parts:
-            raise KeyboardInterrupt
+            raise Interrupted(signal.SIGTERM)
         return infer(*args)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(Classifier, "infer", infer_or_stop)
         cli.main([str(arg) for arg in args])
 

@@ -71,7 +71,9 @@ def test_auto_follows_wandbs_own_settings(tmp_path, fresh_wandb, logged_in_at, s
 @pytest.mark.parametrize("has_own_run", [False, True])
 def test_a_failed_start_goes_on_offline_and_spares_the_callers_run(tmp_path, monkeypatch, fresh_wandb, has_own_run):
     """The first start is offline too, and fails where an unreachable server would: once the id has been taken."""
-    own, init = wandb.init(mode="offline", dir=tmp_path) if has_own_run else None, wandb.init
+    own, init = None, wandb.init
+    if has_own_run:
+        own = init(mode="offline", dir=tmp_path, settings=wandb.Settings(console="off"))
 
     def unreachable(mode, **options):
         with monkeypatch.context() as patch:
@@ -97,7 +99,7 @@ def test_offline_attempts_are_marked_to_be_joined(tmp_path):
     run_fit(tmp_path, "--wandb.mode", "offline")
     first, second = map(wandb_records.run_record, wandb_records.attempts(tmp_path))
     assert first.run_id == second.run_id
-    assert second.resume_mode
+    assert second.resume
 
 
 def test_a_server_that_never_answers_does_not_hold_up_a_requeue(tmp_path, monkeypatch, fresh_wandb):
