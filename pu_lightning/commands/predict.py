@@ -22,7 +22,6 @@ from pu_lightning.data.parallel import default_workers, in_chunks
 from pu_lightning.data.parts import BATCHES_PER_PART, Arrays, from_bytes, remembered
 from pu_lightning.data.sources.reading import read_images
 from pu_lightning.data.sources.source import Choices
-from pu_lightning.distributed.gpus import Devices
 from pu_lightning.distributed.launcher import on_every_rank
 from pu_lightning.errors import require, some_of
 from pu_lightning.model.classifier import NOTHING_LEARNED, Classifier, best_device
@@ -39,13 +38,11 @@ def main(args: list[str]) -> None:
     parser.add_argument("--output", type=Path, required=True, help="the CSV file to write")
     parser.add_argument("--image_column", help="the column of images or embeddings, if a table has several")
     parser.add_argument("--id_column", help="the column of ids, in a table")
-    parser.add_argument("--devices", type=int, help="processes on this machine; by default one for each GPU")
+    parser.add_argument("--devices", type=int, default=1, help="how many GPUs of this machine share the work")
     options = parser.parse_args(args)
     output = Output(options.output, "predict", holds_only_predictions)
     choices = Choices(None, options.image_column, None, options.id_column)
-    usual: Devices = 1 if output.is_stream else "auto"  # Other processes do not have this one's open files.
-    devices = usual if options.devices is None else options.devices
-    on_every_rank(partial(_predict, options.model, options.images, choices, output), devices=devices)
+    on_every_rank(partial(_predict, options.model, options.images, choices, output), devices=options.devices)
 
 
 def _predict(model: str, source: str, choices: Choices, output: Output) -> None:

@@ -72,6 +72,7 @@ def _has_slurm_granted_some() -> bool:
 
 def _unusable(cause: str, build: str) -> UserError:
     return UserError(
-        f"{cause}. Run: pip install --force-reinstall torch torchvision "
-        f"--index-url https://download.pytorch.org/whl/{build}"
+        f"{cause}. Use the CPU by setting CUDA_VISIBLE_DEVICES to nothing, or run: "
+        "pip install --force-reinstall torch torchvision --index-url "
+        f"https://download.pytorch.org/whl/{build}"
     )

@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 _FIRST_PORT, _PORTS = 15_000, 10_000
@@ -51,5 +53,13 @@ def first_host(hosts: str) -> str:
 
 
 def _is_typed_into_a_shell() -> bool:
-    """`srun --ntasks 4 --pty bash` sets the variables of four tasks, but only one of them gets the command."""
-    return "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+    """`srun --ntasks 4 --pty bash` sets the variables of four tasks, but only one of them gets the command.
+
+    The tasks of an `srun` within that shell inherit its mark, but not its terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    with suppress(KeyError, OSError):
+        task = int(os.environ["SLURM_TASK_PID"])
+        return task != os.getpid() and Path(f"/proc/{task}/fd/0").readlink().is_relative_to("/dev/pts")
+    return True

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -158,6 +160,14 @@ def test_srun_by_hand_with_uneven_nodes_and_caches_of_their_own(tmp_path):
         for node in ("node1", "node2")
     ]
     assert max(records) < 1437
+
+
+def test_a_command_in_the_shell_of_srun_pty_waits_for_no_other_task(tmp_path):
+    code = "from pu_lightning.distributed.placement import *; print(find_placement())"
+    typed = f'[ "$SLURM_PROCID" != 0 ] || {shlex.join([sys.executable, "-c", code])} > {tmp_path}/found; true'
+    srun = ["srun", "--nodes=1", "--ntasks-per-node=4", "--pty", "bash", "-c", typed]
+    subprocess.run(["script", "--quiet", "--command", shlex.join(srun), "/dev/null"], timeout=60, check=True)
+    assert (tmp_path / "found").read_text() == "None\n"
 
 
 def test_a_cancelled_job_saves_and_stays_cancelled(tmp_path, capsys):

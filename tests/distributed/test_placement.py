@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 
@@ -45,7 +43,7 @@ def test_the_tasks_of_srun_are_ranks_whatever_the_jobs_name(variables):
 
 
 def test_a_command_typed_into_srun_pty_is_on_its_own(variables):
-    variables(SRUN | {"SLURM_PROCID": "0", "SLURM_PTY_PORT": "40000", "SLURM_TASK_PID": str(os.getppid())})
+    variables(SRUN | {"SLURM_PROCID": "0", "SLURM_PTY_PORT": "40000"})
     assert find_placement() is None
 
 
