@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from pu_lightning.distributed.placement import is_first_rank
 
-_IN_A_LOG = "{desc}: {n:,} of {total:,}{unit}, {rate_noinv_fmt}{postfix}, expected to end {eta:%a %H:%M}"
+_IN_A_LOG = "{desc}: {n:,}/{total:,}{unit}, {rate_noinv_fmt}{postfix}, expected to end {eta:%a %H:%M}"
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -32,6 +32,20 @@ class Warnings(list[str]):
             self.append(warning)
 
 
+class _LogLines(tqdm):
+    """For a log file: a whole line for each update, and none before there is a rate to tell the end by."""
+
+    _told = 0
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if self.n > max(self._told, self.initial) and self.format_dict["elapsed"] >= self.delay:
+            self._told = self.n
+            print(self, file=sys.stderr, flush=True)
+
+    def clear(self, nolock: bool = False) -> None:
+        """Lines stay."""
+
+
 def progress_bar(
     title: str,
     total: int,
@@ -43,17 +57,18 @@ def progress_bar(
 ) -> tqdm:
     """Stays away from work that ends within `delay` seconds, and updates seldom in a log file."""
     live = sys.stderr.isatty()
-    return tqdm(
+    return (tqdm if live else _LogLines)(
         iterable,
         desc=title,
         total=total,
         initial=done,
         unit=f" {unit}",
         disable=not (shown and is_first_rank()),
-        delay=delay if live else max(delay, 15),  # Before that, there is no telling the end.
+        delay=delay,
         mininterval=0.2 if live else 15,
         maxinterval=30,
         dynamic_ncols=live,
+        leave=live,
         bar_format=None if live else _IN_A_LOG,
     )
 

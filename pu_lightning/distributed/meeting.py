@@ -47,9 +47,10 @@ def print_error(error: BaseException) -> None:
 @contextmanager
 def meeting(placement: Placement, device: torch.device, report: Report) -> Iterator[None]:
     """An error within this is reported, and ends the process at once: closing NCCL would wait for the other ranks."""
-    is_ours = not dist.is_initialized()
-    if is_ours:
+    if is_ours := not dist.is_initialized():
         _join(placement, device)
+    else:
+        ranks.wait_for_all()  # Which finds the interface for gloo.
     lifeline = _Lifeline(report)
     try:
         with ranks.in_step():

@@ -16,7 +16,9 @@ def choose_interface(gather: Callable[[str], list[str]]) -> None:
 
     Every rank must call this. `gather` returns what each has given it.
     """
-    own = _address_towards(os.environ.get("MASTER_ADDR", "localhost"))
+    if "MASTER_ADDR" not in os.environ:  # A program has joined its ranks in a way of its own.
+        return
+    own = _address_towards(os.environ["MASTER_ADDR"])
     outward = [address for address in gather(own) if not ip_address(address).is_loopback]
     if outward and ip_address(own).is_loopback:  # The first node finds itself by that same name.
         own = _address_towards(outward[0])

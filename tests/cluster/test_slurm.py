@@ -51,8 +51,11 @@ def slurm():
         subprocess.run([LOCAL_SLURM, "stop", state], check=True)
 
 
-def submit_args(run_dir, *args, steps=40):
-    return ["submit", *fit_args(run_dir, *TWO_PHASES, "--slurm", ROOT / "slurm/cpu.yaml", *args, steps=steps)[1:]]
+def submit_args(run_dir, *args, steps=40, **options):
+    return [
+        "submit",
+        *fit_args(run_dir, *TWO_PHASES, "--slurm", ROOT / "slurm/cpu.yaml", *args, steps=steps, **options)[1:],
+    ]
 
 
 def submit(run_dir, *args, **options):
@@ -159,7 +162,7 @@ def test_srun_by_hand_with_uneven_nodes_and_caches_of_their_own(tmp_path):
         sum(path.stat().st_size for path in (tmp_path / node).glob("features-*/*")) // (256 * 4 + 16)
         for node in ("node1", "node2")
     ]
-    assert max(records) < 1437
+    assert min(records) == 1437 - 4 * 256  # The node with one rank has the last two of six batches.
 
 
 def test_a_command_in_the_shell_of_srun_pty_waits_for_no_other_task(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -69,7 +70,7 @@ def test_the_command_says_what_it_found_and_what_came_of_it(tmp_path):
         "(true)",
     ]:
         assert words in done.stdout
-    assert "150/150" in done.stderr
+    assert re.search(r"^Training: 150/150 steps, .*, expected to end \w+ \d\d:\d\d$", done.stderr, re.MULTILINE)
     assert "Warning" not in done.stderr
 
 
