@@ -35,7 +35,7 @@ class Warnings(list[str]):
 class _LogLines(tqdm):
     """For a log file: a whole line for each update, and none before there is a rate to tell the end by."""
 
-    _told = 0
+    _told: float = 0
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if self.n > max(self._told, self.initial) and self.format_dict["elapsed"] >= self.delay:

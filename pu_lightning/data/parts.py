@@ -21,7 +21,7 @@ def remembered(path: Path | None, compute: Callable[[], Arrays], contested: bool
         return dict(saved)
     arrays = compute()
     with atomic_write(path, contested) as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
 
 
