@@ -64,7 +64,9 @@ def test_batch_norm_on_small_shares_learns_what_one_process_does(tmp_path):
     options = ["--data.batch_size", "4", "--trainer.precision", "32-true", "--model.lr", "1e-5"]
     one, two = ([*options, *with_callback("RecordGradients", path=tmp_path / f"{name}.pt")] for name in ("one", "two"))
     run_fit(tmp_path / "one", *one, model=model, steps=3)
-    done = run_in_processes(fit_args(tmp_path / "two", *two, *TWO_RANKS, model=model, steps=3))
+    done = run_in_processes(
+        fit_args(tmp_path / "two", *two, *TWO_RANKS, "--trainer.compile=true", model=model, steps=3)
+    )
     assert done.returncode == 0, done.stderr
     torch.testing.assert_close(torch.load(tmp_path / "two.pt"), torch.load(tmp_path / "one.pt"), atol=1e-4, rtol=1e-3)
     assert_same_predictions(tmp_path / "two/predictions.csv", tmp_path / "one/predictions.csv")

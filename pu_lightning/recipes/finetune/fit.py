@@ -16,6 +16,7 @@ from pu_lightning.model.backbones import with_image_size
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.defaults import choose_warm_up
 from pu_lightning.recipes.evidence import Evidence
+from pu_lightning.recipes.finetune.batch_norm import has_batch_norm
 from pu_lightning.recipes.finetune.checkpoints import Checkpoints
 from pu_lightning.recipes.finetune.checks import HeldOutChecks
 from pu_lightning.recipes.finetune.datamodule import PUDataModule
@@ -53,8 +54,10 @@ class FineTuning:
         module.start_from(train.label_counts, train.num_unlabeled)
         if plan.teacher:
             module.student.head.load_state_dict(plan.teacher.head.state_dict())
-        module.shares_batch_norm = plan.shares_batch_norm
-        if plan.compile:
+        module.shares_batch_norm = plan.shares_batch_norm and has_batch_norm(module.student)
+        if plan.compile and module.shares_batch_norm:  # The compiler would leave each rank its own statistics.
+            cache.warnings.add("The step is not compiled, as batch norm pools its statistics over the ranks.")
+        elif plan.compile:
             module.compile_loss(cache.directory / "compiled", cache.warnings.add)
 
         self.data = data = PUDataModule(
