@@ -5,15 +5,15 @@ python -m benchmarks.gpu_check [tests] [commands] [quality] [speed] [--photos FO
 
 import argparse
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 import torch
 
 PARTS = ("tests", "commands", "quality", "speed")
@@ -31,18 +31,19 @@ def run_part(part: str, photos: Path | None) -> tuple[bool, str]:
         tempfile.TemporaryFile("w+") as output,
         tempfile.TemporaryFile("w+") as errors,
     ):
-        process = subprocess.Popen(
+        process = psutil.Popen(
             [sys.executable, "-u", "-m", *module],
             cwd=Path(__file__).parents[2],
             env=os.environ | threads | {"TMPDIR": scratch, "WANDB_MODE": "offline"},
             stdout=output,
             stderr=errors,
-            start_new_session=True,
         )
         try:
             verdict = "FAILED" if process.wait(SECONDS_PER_STAGE) else "passed"
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
+        except psutil.TimeoutExpired:
+            for each in [process, *process.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
             verdict = "RAN OUT OF TIME"
         for file in (output, errors):
             file.seek(0)

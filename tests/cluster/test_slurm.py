@@ -24,6 +24,7 @@ from tests.helpers import (
     checkpoint_step,
     error_of,
     fit_args,
+    probabilities,
     read_csv,
     wait_until,
     weights,
@@ -163,6 +164,12 @@ def test_srun_by_hand_with_uneven_nodes_and_caches_of_their_own(tmp_path):
         for node in ("node1", "node2")
     ]
     assert min(records) == 1437 - 4 * 256  # The node with one rank has the last two of six batches.
+
+    predict = ["predict", tmp_path / "run", "digits", "--output", tmp_path / "again.csv"]
+    subprocess.run(["srun", "--nodes=2", *COMMAND, *predict], check=True, timeout=200)
+    assert probabilities(tmp_path / "again.csv") == pytest.approx(
+        probabilities(tmp_path / "run/predictions.csv"), abs=1e-5
+    )
 
 
 def test_a_command_in_the_shell_of_srun_pty_waits_for_no_other_task(tmp_path):
