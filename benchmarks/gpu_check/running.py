@@ -3,6 +3,8 @@
 import contextlib
 import io
 import multiprocessing
+import os
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -30,12 +32,17 @@ def fit(run_dir: Path, *args: object) -> Path:
     return run_dir
 
 
+def _keep_out_of_the_table() -> None:
+    """Also what any ranks print that a worker starts."""
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+
 def side_by_side(
     work: Callable[[Path, list[str]], Any], runs: dict[str, list[str]], root: Path
 ) -> Iterator[tuple[str, Any]]:
     """Each run's name and its result, or None if it has failed. On a GPU, each has a process of its own."""
     workers = len(runs) if ON_GPU else 1
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _keep_out_of_the_table) as pool:
         for name, future in {name: pool.submit(work, root / name, args) for name, args in runs.items()}.items():
             if error := future.exception():
                 traceback.print_exception(error)
