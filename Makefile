@@ -1,13 +1,17 @@
 PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 
-.PHONY: quickstart test lint gpu-check
+.PHONY: quickstart test pytest lint gpu-check
 
 quickstart: .venv/installed
 	$(BIN)/python -m pu_lightning fit --config configs/quickstart.yaml
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+test: .venv/installed
+	$(MAKE) --jobs 2 lint pytest
+
+# A worker more than two cores, as the tests of Slurm mostly wait.
+pytest: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 gpu-check: .venv/installed
 	$(BIN)/python -m benchmarks.gpu_check $(PARTS) $(if $(PHOTOS),--photos $(PHOTOS))
