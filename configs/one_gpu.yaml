@@ -2,7 +2,7 @@
 #
 #   python -m pu_lightning fit --config configs/one_gpu.yaml --data.source photos
 #
-# With fewer labels, plain `fit` does better: it keeps the backbone frozen.
+# With fewer labels, use plain `fit`, which keeps the backbone frozen.
 model:
   backbone: vit_small_patch14_dinov2.lvd142m
   frozen: false  # A frozen fit still comes first, and is the result if fine-tuning does not beat it.
