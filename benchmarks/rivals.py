@@ -18,7 +18,7 @@ from pu_lightning.data.sources.reading import read_source
 from pu_lightning.data.sources.source import Choices
 from pu_lightning.data.splits import TEST, TRAIN
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax, StandardSoftmax
-from pu_lightning.recipes.frozen.crossfit import BATCH_SIZE
+from pu_lightning.recipes.frozen.views import BATCH_SIZE
 from pu_lightning.run.config import Config
 
 STANDARD = ["--model.head=StandardSoftmax", "--model.consistency=1"]

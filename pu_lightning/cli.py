@@ -1,8 +1,11 @@
 """The command line. Only the chosen command is imported, so that help comes at once."""
 
+import functools
+import gc
 import importlib
 import os
 import sys
+from types import ModuleType
 
 from pu_lightning.errors import UserError, one_line, require, suggest
 
@@ -29,7 +32,7 @@ def main(args: list[str]) -> int:
     command = args[0]
     try:
         require(command in COMMANDS, f"There is no command '{command}'. {suggest(command, COMMANDS)}")
-        importlib.import_module(f"pu_lightning.commands.{command}").main(args[1:])
+        _import(command).main(args[1:])
     except BrokenPipeError:  # As from `| head`. Python would complain again as it flushes on leaving.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -37,3 +40,14 @@ def main(args: list[str]) -> int:
         print(f"error: {one_line(error)}", file=sys.stderr)
         return 1
     return 0
+
+
+@functools.cache
+def _import(command: str) -> ModuleType:
+    """The libraries make a million objects that are never garbage. Searching those would take a third of the time."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"pu_lightning.commands.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -279,6 +279,24 @@ class ModifiedSoftmax(Head):
         odds = self._wrong_label_odds()
         return odds / (1 + odds)
 
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Most of a label's column of the table is one number, so it need not be spelled out for each row."""
+        if not self.floor:  # Then a probability may be too small for anything but logs.
+            return super().forward(logits, labels)
+        p, given, totals = logits.float().softmax(dim=1), labels.clamp(min=0), self._log_totals().exp()
+        is_known = torch.arange(self.num_classes, device=p.device) < self.num_labels
+        with torch.autocast(p.device.type, enabled=False):
+            unlabeled, known, garbage = (
+                torch.stack([self._log_unlabeled().exp(), is_known / totals, ~is_known / totals]) @ p.T
+            )
+        # The exceptions are the label's own class, and its look-alikes.
+        a, g = self.log_a.exp(), self.log_g.exp()
+        exceptions = torch.cat([torch.arange(self.num_labels, device=p.device)[:, None], self.look_alikes], dim=1)
+        extras = torch.cat([1 - a[:, None], self.mix_up_odds], dim=1) / totals[exceptions]
+        labeled = (p.gather(1, exceptions.index_select(0, given)) * extras.index_select(0, given)).sum(dim=1)
+        labeled = labeled + known * a.index_select(0, given) + garbage * g.index_select(0, given)
+        return -torch.where(labels == UNLABELED, unlabeled, labeled).log()
+
     def log_table(self, labels: Tensor) -> Tensor:
         given = labels.clamp(min=0)
         log_a = self.log_a[given, None]

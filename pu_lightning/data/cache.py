@@ -1,13 +1,16 @@
 """The cache folder, through which a run opens its images."""
 
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
+from pu_lightning import ranks
 from pu_lightning.data.images import Images, SomeImages
 from pu_lightning.data.keys import image_keys
 from pu_lightning.data.loader import Loader
@@ -16,10 +19,12 @@ from pu_lightning.data.splits import Split
 from pu_lightning.data.store import Embedder, ImageStore
 from pu_lightning.errors import UserError, require, some_of
 from pu_lightning.model.preprocessing import Preprocessing
+from pu_lightning.storage import digest, write_text
 from pu_lightning.terminal import Warnings
 
 DEFAULT_CACHE_DIR = "~/.cache/pu_lightning"
 MAX_UNREADABLE_SHARE = 0.01
+_VERDICTS_VERSION = "2"  # Raise it when the trial or the test for garbage changes.
 
 
 class Cache:
@@ -46,6 +51,17 @@ class Cache:
             with self._explaining_failure():
                 self._keys[images] = image_keys(images, self.directory / "keys", self.workers)
         return self._keys[images]
+
+    def remembered(self, about: Iterable[Any], compute: Callable[[], list[float]]) -> list[float]:
+        """Figures that take seconds to find. `about` is all that they depend on. Every rank must call this."""
+        path, kept = self.directory / "verdicts" / f"{digest(_VERDICTS_VERSION, *about)}.json", None
+        with suppress(OSError, ValueError):
+            kept = json.loads(path.read_bytes())
+        if all(ranks.from_all(kept is not None)):
+            return ranks.from_first(kept or [])
+        figures = compute()
+        write_text(path, json.dumps(figures), contested=True)
+        return figures
 
     def open(
         self,

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from timm.models import PretrainedCfg, register_model, split_model_name_tag
 from torch import nn
 
@@ -104,7 +105,13 @@ def create_backbone(name: str, arguments: dict[str, Any], pretrained: bool) -> n
     try:
         create = partial(timm.create_model, name, **{"num_classes": 0, **arguments})
         has_file = pretrained and "file" in arguments.get(OVERLAY, {})
-        backbone = create_with_weights(create, arguments[OVERLAY]) if has_file else create(pretrained=pretrained)
+        if has_file:
+            backbone = create_with_weights(create, arguments[OVERLAY])
+        elif pretrained and (copy := _fetched_copy(backbone_config(name, arguments))):
+            overlay = {**arguments.get(OVERLAY, {}), "file": copy, "custom_load": False}
+            backbone = create(pretrained=True, **{OVERLAY: overlay})
+        else:
+            backbone = create(pretrained=pretrained)
     except UserError:
         raise
     except (TypeError, AssertionError) as error:
@@ -119,3 +126,11 @@ def create_backbone(name: str, arguments: dict[str, Any], pretrained: bool) -> n
             "Fetch them where there is a network, or name a copy as --model.weights."
         ) from error
     return backbone.to(memory_format=torch.channels_last)
+
+
+def _fetched_copy(config: PretrainedCfg) -> str | None:
+    """timm would ask the hub each time whether it has newer weights, and without a network wait for the answer."""
+    if not config.hf_hub_id or config.hf_hub_filename or "@" in config.hf_hub_id:
+        return None
+    found = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    return found if isinstance(found, str) else None

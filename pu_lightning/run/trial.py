@@ -10,9 +10,10 @@ from pu_lightning.data.splits import Split, count_outcomes
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
 from pu_lightning.model.backbones import PIXELS
 from pu_lightning.recipes.defaults import PIXELS_SIZE, choose_preprocessing
-from pu_lightning.recipes.frozen.crossfit import CrossFit, Training
+from pu_lightning.recipes.frozen.crossfit import CrossFit
 from pu_lightning.recipes.frozen.fit import FrozenFit
 from pu_lightning.recipes.frozen.judges import embed_rows
+from pu_lightning.recipes.frozen.views import Training
 from pu_lightning.recipes.plan import Plan
 from pu_lightning.run.facts import Facts, Trial
 
@@ -39,10 +40,12 @@ def try_against_pixels(plan: Plan, facts: Facts, train: Split, cache: Cache) -> 
             return 0
         cross_fit = CrossFit(head, loader.rows, sample.labels, plan.seed, weights=weights)
         features = embed_rows(embedder, loader, loader.rows)
-        cross_fit.fit(features, Training(_STEPS, show_progress=False))
+        cross_fit.fit(features, Training(_STEPS, show_progress=False, is_rough=True))
         totals = (count_outcomes(labels, head.num_labels) * weights).clip(min=1e-9)
         blind_loss = -totals @ np.log(totals / totals.sum())
-        return float(blind_loss - cross_fit.held_out_loss) / facts.num_labeled
+        return float(blind_loss - cross_fit.view.held_out_loss) / facts.num_labeled
 
     pixels = choose_preprocessing(PIXELS, {}, False, PIXELS_SIZE, facts.images)
-    return Trial(len(rows), gain(plan), gain(replace(plan, backbone=PIXELS, pretrained=False, preprocessing=pixels)))
+    candidates = [plan, replace(plan, backbone=PIXELS, pretrained=False, preprocessing=pixels)]
+    about = (str((plan.backbone, plan.preprocessing, plan.seed)), cache.keys(train.images), train.labels)
+    return Trial(len(rows), *cache.remembered(about, lambda: [gain(each) for each in candidates]))

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
-from pu_lightning.recipes.frozen.crossfit import CrossFit, Training
+from pu_lightning.recipes.frozen.crossfit import CrossFit
+from pu_lightning.recipes.frozen.views import Training, ViewFitter
 
 
 def cross_fit_on_blobs(sizes, labels_each, steps=300, **options):
@@ -18,7 +19,7 @@ def cross_fit_on_blobs(sizes, labels_each, steps=300, **options):
     cross_fit = CrossFit(head, np.arange(len(truth)), labels, seed=0, **options)
     cross_fit.fit(features[cross_fit.sample.rows], Training(steps, may_be_closed=True, consistency=1))
     logits = cross_fit.held_out_logits(features, np.arange(len(truth)))
-    return cross_fit, cross_fit.blend.head.posterior(logits, torch.tensor(labels)).sum(dim=0).tolist()
+    return cross_fit, cross_fit.fitted_head.posterior(logits, torch.tensor(labels)).sum(dim=0).tolist()
 
 
 @pytest.mark.parametrize("sizes", [(900, 200, 500), (900, 200, 0)])
@@ -32,7 +33,7 @@ def test_counts_unequal_classes_and_finds_garbage_only_where_it_is(sizes):
 def test_a_sample_of_a_large_pile_gives_the_same_label_frequencies():
     cross_fit, _ = cross_fit_on_blobs((3000, 1000, 2000), labels_each=200, limits=(600, 600))
     assert len(cross_fit.sample.rows) == 1000
-    assert cross_fit.blend.head.label_frequency().tolist() == pytest.approx([200 / 3000, 200 / 1000], rel=0.25)
+    assert cross_fit.fitted_head.label_frequency().tolist() == pytest.approx([200 / 3000, 200 / 1000], rel=0.25)
 
 
 @pytest.mark.parametrize("linear", [True, False])
@@ -47,24 +48,38 @@ def test_learns_that_many_labels_sit_on_garbage(linear):
     head.start_from(torch.tensor([1000]), 3000)
     cross_fit = CrossFit(head, np.arange(4000), labels, seed=0)
     cross_fit.fit(features, Training(300, consistency=not linear, linear=linear))
-    floor = cross_fit.blend.head.outcome_probabilities(torch.tensor([[-30.0, 0.0]]))[0, 0]
+    floor = cross_fit.fitted_head.outcome_probabilities(torch.tensor([[-30.0, 0.0]]))[0, 0]
     assert floor.item() == pytest.approx(300 / 2000, abs=0.03)
 
 
+@pytest.mark.parametrize(("garbage", "fitted_views"), [(500, [False]), (0, [False, True])])
+def test_members_without_garbage_are_trained_only_if_it_is_in_doubt(monkeypatch, garbage, fitted_views):
+    fit, fitted = ViewFitter.fit, []
+    monkeypatch.setattr(ViewFitter, "fit", lambda self, closed, **_: fitted.append(closed) or fit(self, closed))
+    cross_fit_on_blobs((500, 500, garbage), labels_each=150, steps=100)
+    assert fitted == fitted_views
+
+
+def fitter_of(labels):
+    torch.manual_seed(0)
+    folds, training = np.arange(len(labels)) % 5, Training(1, consistency=1)
+    return ViewFitter(ModifiedSoftmax(2, True), torch.randn(len(labels), 8), labels, folds, np.ones(3), training, 0)
+
+
+LABELS = np.repeat([0, 1, UNLABELED], [20, 20, 260])
+
+
 def test_no_member_trains_on_the_rows_that_it_scores():
-    cross_fit, _ = cross_fit_on_blobs((50, 50, 50), labels_each=10, steps=1)
+    fitter = fitter_of(LABELS)
+    ensemble = fitter.fit(closed=False).ensemble
+    unseen = ensemble.unseen_logits(fitter.points, fitter.folds)
     for fold in range(5):
-        sampler = cross_fit._sampler_without(fold)
-        drawn = np.concatenate([sampler.at(step)[0] for step in range(5)])
-        assert set(drawn) == set(np.flatnonzero(cross_fit.folds != fold))
+        drawn = np.concatenate([fitter.sampler_without(fold).at(step)[0] for step in range(5)])
+        assert set(drawn) == set(np.flatnonzero(fitter.folds != fold))
+        torch.testing.assert_close(unseen[:, fold::5], ensemble(fitter.points)[:, fold, fold::5])
 
 
 def test_no_pseudo_label_comes_from_the_labels_of_its_own_fold():
-    cross_fit, _ = cross_fit_on_blobs((100, 100, 100), labels_each=20, steps=1)
-    points, outcomes = torch.randn(300, 8), torch.tensor(cross_fit.labels)
-    swapped = torch.where((torch.tensor(cross_fit.folds) == 0) & (outcomes != UNLABELED), 1 - outcomes, outcomes)
-    guessed = []
-    for labels in (outcomes, swapped):
-        torch.manual_seed(0)
-        guessed.append(cross_fit._pseudo_labels(points, labels)[0].probabilities)
+    swapped = np.where((np.arange(300) % 5 == 0) & (LABELS != UNLABELED), 1 - LABELS, LABELS)
+    guessed = [fitter_of(labels).pseudo_labels(with_garbage=True).probabilities for labels in (LABELS, swapped)]
     assert [torch.equal(*pair) for pair in zip(*guessed, strict=True)] == [True, False, False, False, False]

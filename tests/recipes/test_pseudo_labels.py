@@ -30,7 +30,7 @@ def test_spreading_is_the_walk_on_a_symmetric_graph(seed):
 @pytest.mark.parametrize("sizes", [[200] * 6, [900, 300, 150, 60, 60, 30]], ids=["equal", "long tail"])
 def test_two_labels_a_class_find_its_size(sizes, seed):
     points, truth, labels = blobs(sizes, 2, seed)
-    (guesses,) = Mixture(points, 6).guess(labels, [False])
+    guesses = Mixture(points, 6).guess(labels, False)
     assert (guesses.argmax(dim=1) == truth).float().mean() > 0.93
 
 
@@ -47,7 +47,7 @@ def test_discriminants_find_a_faint_direction_that_parts_the_clusters(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_clusters_without_labels_are_garbage(seed):
     points, truth, labels = blobs([60] * 40, 5, seed, known=30)
-    (guesses,) = Mixture(points, 30).guess(labels, [True])
+    guesses = Mixture(points, 30).guess(labels, True)
     torch.testing.assert_close(guesses.sum(dim=1), torch.ones(len(points)))
     assert (guesses.argmax(dim=1) == truth).float().mean() > 0.88  # With no garbage found, 0.75 is the most.
 
@@ -83,5 +83,6 @@ def test_a_cluster_with_its_share_of_the_labels_joins_their_class():
 def test_degenerate_points_and_a_class_without_labels_give_probabilities(points):
     labels = torch.full((len(points),), UNLABELED)
     labels[0] = 0
-    for guesses in Mixture(points, 2).guess(labels, [True, False]):
+    for with_garbage in (True, False):
+        guesses = Mixture(points, 2).guess(labels, with_garbage)
         torch.testing.assert_close(guesses.sum(dim=1), torch.ones(len(points)))

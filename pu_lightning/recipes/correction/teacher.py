@@ -84,8 +84,8 @@ def _log(probabilities: Tensor) -> Tensor:
 
 
 def _blended(opinions: list[Tensor], shares: list[float], places: Tensor, classes: Tensor) -> Tensor:
-    logits = torch.stack(opinions)[None]
+    logits = torch.stack(opinions)
     head = StandardSoftmax(logits.shape[-1] - 1, garbage=True)  # To which garbage is unlabeled.
-    blend = Blend(0, shares, head).to(logits.device)
-    blend.fit(logits[:, :, places], classes.masked_fill(classes == head.num_labels, UNLABELED), logits.new_ones(1))
+    blend = Blend(shares, head).to(logits.device)
+    blend.fit(logits[:, places], classes.masked_fill(classes == head.num_labels, UNLABELED), logits.new_ones(1))
     return blend(logits)

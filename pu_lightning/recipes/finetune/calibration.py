@@ -34,9 +34,9 @@ def calibrate(network: Network, logits: Tensor, labels: Tensor, weights: Tensor)
         """About the clearest rows being known. In all, they weigh at most as much as the labels."""
         return -(clearness @ calibrated.log_softmax(dim=1)[:, :-1].logsumexp(dim=1)) * is_labeled.sum()
 
-    blend = Blend(0, [1.0], network.head).to(network.device)
+    blend = Blend([1.0], network.head).to(network.device)
     with torch.autocast(network.device.type, enabled=False), torch.enable_grad():
-        blend.fit(logits[None, None], labels, weights / weights[is_labeled].mean(), doubt)
+        blend.fit(logits[None], labels, weights / weights[is_labeled].mean(), doubt)
     blend.load_state_dict(ranks.from_first({name: value.cpu() for name, value in blend.state_dict().items()}))
     scale, offsets = blend.log_weights.exp().item(), blend.offsets()
     network.linear.weight.mul_(scale)

@@ -12,11 +12,11 @@ from pu_lightning.data.splits import Split
 from pu_lightning.heads import UNLABELED
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.finetune.datamodule import PUDataModule
-from pu_lightning.recipes.frozen.blend import Blend
-from pu_lightning.recipes.frozen.crossfit import QUICK_ROWS, CrossFit, Training
+from pu_lightning.recipes.frozen.crossfit import CrossFit
 from pu_lightning.recipes.frozen.fit import frozen_counterpart
 from pu_lightning.recipes.frozen.judges import could_see_garbage, embed_rows
 from pu_lightning.recipes.frozen.neighbours import ridged
+from pu_lightning.recipes.frozen.views import QUICK_ROWS, Training, View, rows_per_chunk
 from pu_lightning.recipes.plan import Plan
 
 
@@ -39,22 +39,23 @@ def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> Fr
     cross_fit.fit(fitted, Training.of(frozen_counterpart(plan, data.split), data.split))
 
     outcomes = torch.from_numpy(labels[held_out.rows]).to(features.device)
-    losses = cross_fit.blend.head(cross_fit.logits(features[np.searchsorted(rows, held_out.rows)]), outcomes)
+    losses = cross_fit.fitted_head(cross_fit.logits(features[np.searchsorted(rows, held_out.rows)]), outcomes)
     loss = np.average(losses.cpu().numpy(), weights=held_out.weights[labels[held_out.rows]]).item()
     if cross_fit.is_closed and not could_see_garbage(cross_fit, fitted):  # Better features may yet find some.
         cross_fit.allow_garbage()
     some = fitted[:: len(fitted) // QUICK_ROWS + 1]
     linear = _nearest_linear_layer(some, cross_fit.logits(some))
-    piles = [_count_pile(cross_fit, blend, fitted, data.split) for blend in (cross_fit.blend, cross_fit.open_blend)]
-    return FrozenStart(cross_fit.blend.head.cpu().state_dict(), linear, cross_fit.is_closed, loss, piles)
+    views = (cross_fit.view, cross_fit.open_view)[: 1 + cross_fit.is_closed]
+    piles = [_count_pile(cross_fit, view, fitted, data.split) for view in views]
+    return FrozenStart(cross_fit.fitted_head.cpu().state_dict(), linear, cross_fit.is_closed, loss, piles)
 
 
-def _count_pile(cross_fit: CrossFit, blend: Blend, features: Tensor, split: Split) -> list[float]:
+def _count_pile(cross_fit: CrossFit, view: View, features: Tensor, split: Split) -> list[float]:
     is_open = (split.labels == UNLABELED) & (split.answers["class"] == UNLABELED)
     rows, total = cross_fit.sample.rows, features.new_zeros(cross_fit.head.num_classes)
-    for at in in_chunks(np.flatnonzero(is_open[rows]), cross_fit.rows_per_chunk):
-        logits = blend(cross_fit.own_fold(cross_fit.member_logits(features[at]), rows[at]))
-        total += blend.head.posterior(logits, torch.full((len(at),), UNLABELED, device=features.device)).sum(dim=0)
+    for at in in_chunks(np.flatnonzero(is_open[rows]), rows_per_chunk(cross_fit.head)):
+        outcomes = torch.full((len(at),), UNLABELED, device=features.device)
+        total += cross_fit.posterior(features[at], rows[at], outcomes, view).sum(dim=0)
     return (F.normalize(total, p=1, dim=0) * int(is_open.sum())).tolist()
 
 

@@ -12,10 +12,9 @@ from pu_lightning.model.backbones import family_of
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.finetune.datamodule import PUDataModule
 from pu_lightning.recipes.finetune.frozen_start import fit_frozen_start
-from pu_lightning.recipes.frozen.crossfit import QUICK_STEPS
 from pu_lightning.recipes.frozen.judges import looks_closed
+from pu_lightning.recipes.frozen.views import QUICK_STEPS
 from pu_lightning.recipes.plan import Plan
-from pu_lightning.storage import digest, write_text
 
 
 class Start(Callback):
@@ -66,13 +65,10 @@ class Start(Callback):
             module.student.linear.load_state_dict(start.linear)
 
     def _looks_closed(self, module: Any) -> bool:
-        """The verdict takes seconds, so it is kept in the cache. The average's head stays at its start throughout."""
+        """The average's head stays at its start throughout."""
         embedder, loader = replace(self.student, network=module.average.eval()), self.data.loader
         settings = (embedder.features_fingerprint(), embedder.head.describe(), self.plan.seed)
-        path = self.data.cache.directory / "verdicts" / digest(str(settings), loader.store.keys, loader.split.labels)
-        kept = path.read_bytes() if path.exists() else b""
-        any_rank_lacks_it, is_closed = ranks.highest(kept not in (b"open", b"closed"), kept == b"closed")
-        if any_rank_lacks_it:
-            (is_closed,) = ranks.highest(looks_closed(embedder, loader, self.plan))
-            write_text(path, "closed" if is_closed else "open", contested=True)
-        return bool(is_closed)
+        about = (str(settings), loader.store.keys, loader.split.labels)
+        return any(
+            self.data.cache.remembered(about, lambda: ranks.from_first([looks_closed(embedder, loader, self.plan)]))
+        )

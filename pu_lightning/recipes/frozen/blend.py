@@ -22,15 +22,14 @@ Penalty = Callable[[Tensor], Tensor | float]
 
 
 class Blend(nn.Module):
-    """A weighted sum of the regularisers' logits in one view of garbage, with a bias per class and a head of its own.
+    """A weighted sum of the regularisers' logits, with a bias per class and a head of its own.
 
     A network is surer about the labeled rows that it has seen than about others of their class, so its own head
     overrates the label frequencies. Out-of-fold logits have no such flaw.
     """
 
-    def __init__(self, view: int, shares: list[float], head: Head) -> None:
+    def __init__(self, shares: list[float], head: Head) -> None:
         super().__init__()
-        self.view = view
         self.head = copy.deepcopy(head).requires_grad_()
         self.log_weights = nn.Parameter((torch.tensor(shares) / sum(shares)).log())
         self.bias = nn.Parameter(torch.zeros(head.num_classes))
@@ -40,8 +39,8 @@ class Blend(nn.Module):
         return self.bias + nn.functional.pad(self.garbage_bias * self.head.garbage, (len(self.bias) - 1, 0))
 
     def forward(self, logits: Tensor) -> Tensor:
-        """Takes logits whose first dimensions are the views and the regularisers."""
-        return torch.tensordot(self.log_weights.exp(), logits[self.view], dims=1) + self.offsets()
+        """Takes logits whose first dimension is the regularisers."""
+        return torch.tensordot(self.log_weights.exp(), logits, dims=1) + self.offsets()
 
     def fit(self, logits: Tensor, labels: Tensor, weights: Tensor, penalty: Penalty = lambda _: 0) -> float:
         """Returns the summed loss of the rows, without the `penalty` on their blended logits."""

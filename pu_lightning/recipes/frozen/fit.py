@@ -13,8 +13,9 @@ from pu_lightning.data.splits import TRAIN, Split
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.defaults import choose_frozen_steps
 from pu_lightning.recipes.evidence import Evidence, head_curves
-from pu_lightning.recipes.frozen.crossfit import CrossFit, Training
+from pu_lightning.recipes.frozen.crossfit import CrossFit
 from pu_lightning.recipes.frozen.judges import embed_rows, judge_labels
+from pu_lightning.recipes.frozen.views import Training
 from pu_lightning.recipes.plan import Log, Plan, Trained
 
 
@@ -60,7 +61,6 @@ class FrozenFit:
     def _out_of_fold_evidence(self, loader: Loader) -> Evidence:
         classifier, cross_fit = self.classifier, self.cross_fit
         evidence, head = Evidence(classifier, loader), classifier.head
-        blend, open_blend = cross_fit.blend, cross_fit.open_blend
         is_in_sample = np.isin(np.arange(len(self.split.labels)), cross_fit.sample.rows)
 
         def record(batch: Loaded) -> None:
@@ -69,15 +69,18 @@ class FrozenFit:
             logits = classifier.infer(features)
             evidence.record_predictions(rows, logits, head.posterior(logits, labels))
 
-            member_logits = cross_fit.member_logits(features)
-            unseen = cross_fit.own_fold(member_logits, rows)
-            evidence.record_counts(rows, head.posterior(blend(unseen), labels))
-            evidence.record_counts(rows, open_blend.head.posterior(open_blend(unseen), labels), "if_open")
-            for fold, fold_logits in enumerate(blend(member_logits)):
+            by_fold = cross_fit.logits_by_fold(features)
+            unseen = by_fold[cross_fit.folds[rows], torch.arange(len(rows))]
+            evidence.record_counts(rows, head.posterior(unseen, labels))
+            if cross_fit.is_closed:
+                evidence.record_counts(
+                    rows, cross_fit.posterior(features, rows, labels, cross_fit.open_view), "if_open"
+                )
+            for fold, fold_logits in enumerate(by_fold):
                 evidence.record_counts(rows, head.posterior(fold_logits, labels), f"fold {fold}")
 
             chosen = is_in_sample[rows]
-            evidence.record_held_out(rows[chosen], blend(unseen)[chosen], labels[chosen], head, cross_fit.sample)
+            evidence.record_held_out(rows[chosen], unseen[chosen], labels[chosen], head, cross_fit.sample)
 
         evidence.record_pass(loader, "Predicting", record, classifier.fingerprint)
         return evidence

@@ -12,7 +12,8 @@ from pu_lightning.data.parallel import own_batches
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
 from pu_lightning.model.classifier import Classifier
 from pu_lightning.recipes.evidence import Evidence
-from pu_lightning.recipes.frozen.crossfit import QUICK_ROWS, QUICK_STEPS, CrossFit, Training
+from pu_lightning.recipes.frozen.crossfit import CrossFit
+from pu_lightning.recipes.frozen.views import QUICK_ROWS, QUICK_STEPS, Training
 from pu_lightning.recipes.plan import Plan
 
 _PILE_ROWS = 2000  # Enough to show what garbage looks like. Each costs a pass through the backbone.
@@ -39,7 +40,7 @@ def judge_labels(
 
     def record(judge: CrossFit, rows: np.ndarray, features: Tensor) -> None:
         given = torch.as_tensor(labels[rows], device=features.device)
-        evidence.record_doubts(rows, judge.held_out_logits(features, rows), given, judge.blend.head)
+        evidence.record_doubts(rows, judge.held_out_logits(features, rows), given, judge.fitted_head)
 
     if judge is None or not judge.head.has_floor:
         judge, features = _fit_judge(embedder, loader, plan)

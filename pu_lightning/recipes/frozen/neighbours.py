@@ -1,10 +1,14 @@
 """The graph that joins each image to those most like it."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 _NEIGHBOURS = 10  # Few enough to be mostly of one class.
+_COLUMNS_AT_ONCE = 64  # So many stay in a CPU's cache.
+_POINTS_FOR_STEPS = 4000  # Enough to show in which directions neighbours differ.
 
 
 def nearest(points: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,7 +30,8 @@ class Graph:
 
     def __init__(self, points: Tensor) -> None:
         # Neighbours mostly share a class, so the directions in which they differ should count for less.
-        steps = (points[:, None] - points[nearest(points, points)[1][:, 1:4]]).flatten(0, 1)
+        some = points[:: math.ceil(len(points) / _POINTS_FOR_STEPS)]
+        steps = (some[:, None] - points[nearest(some, points)[1][:, 1:4]]).flatten(0, 1)
         root = torch.linalg.cholesky(ridged(steps.T @ steps / len(steps), 0.3))
         self.points = torch.linalg.solve_triangular(root, points.T, upper=False).T
 
@@ -42,6 +47,9 @@ class Graph:
 
     def spread(self, values: Tensor, reach: float, steps: int) -> Tensor:
         """Each step takes `reach` of a point's values from its neighbours, and the rest from what it began with."""
+        if values.shape[1] > 2 * _COLUMNS_AT_ONCE:
+            parts = values.split(_COLUMNS_AT_ONCE, dim=1)
+            return torch.cat([self.spread(part.contiguous(), reach, steps) for part in parts], dim=1)
         spread = values
         for _ in range(steps):
             spread = torch.lerp(values, self.sum_over_edges(spread), reach)

@@ -16,7 +16,7 @@ from pu_lightning.recipes.frozen.borders import claim_clusters, disown_bare_part
 from pu_lightning.recipes.frozen.neighbours import Graph, ridged
 
 MAX_CLASSES = 1000  # With more, the rows that a graph can hold would show the shape of none.
-_ROUNDS = 5
+_ROUNDS, _MOST_CLUSTERS = 5, 256
 _RIDGE, _LEAST_STRETCH = 0.1, 0.15
 _SPARSE = 0.32  # Garbage is first sought where labels are this thin, compared with the middle of their class.
 _SIZE_VARIANCE = 0.3  # Of the log of a class's size as one label finds it. It falls with the number of labels.
@@ -31,11 +31,11 @@ class Mixture:
         self.num_labels, self.graph = num_labels, Graph(self.points)
         self._second_moment = self.points.T @ self.points
 
-    def guess(self, labels: Tensor, with_garbage: list[bool]) -> list[Tensor]:
-        """p(y | x) for each point, with and without a last column of garbage, as asked."""
+    def guess(self, labels: Tensor, with_garbage: bool) -> Tensor:
+        """p(y | x) for each point, with any garbage last."""
         given = F.one_hot(labels + 1, self.num_labels + 1)[:, 1:].float()
         density, by_labels = self._label_density(given, labels == UNLABELED), self._by_labels_alone(given)
-        return [(self._open if each else self._closed)(given, density.log(), by_labels) for each in with_garbage]
+        return (self._open if with_garbage else self._closed)(given, density.log(), by_labels)
 
     def settle(self, logits: Tensor, given: Tensor, hold: float) -> Tensor:
         """From logits with garbage last to shares in the classes and in clusters of garbage. It may `hold` to them."""
@@ -59,7 +59,7 @@ class Mixture:
 
     @property
     def _garbage_clusters(self) -> int:
-        return min(3 * max(self.num_labels, 12) // 2, len(self.points) // 20 + 1)
+        return min(3 * max(self.num_labels, 12) // 2, len(self.points) // 20 + 1, _MOST_CLUSTERS)
 
     def _by_labels_alone(self, given: Tensor) -> Tensor:
         """Logits of at most 0. They part classes whose images are each other's neighbours, given labels enough."""
@@ -71,7 +71,7 @@ class Mixture:
         """Near 1 within a class, however many labels it has."""
         # The denser the labels, the nearer the next one is. A longer reach would only carry them into garbage.
         reach = float(np.clip(1 - 1.4 * (~in_pile).float().mean().item(), 0.8, 0.95))
-        spread = self.graph.spread(F.pad(given, (0, 1), value=1), reach, steps=30)
+        spread = self.graph.spread(F.pad(given, (0, 1), value=1), reach, steps=min(round(2.4 / (1 - reach)), 30))
         density = spread[:, :-1] / spread[:, -1:]
         typical = density[in_pile].square().sum(dim=0) / density[in_pile].sum(dim=0).clamp(min=1e-9)
         return density / typical.clamp(min=1e-3 / len(given)) + 1e-12
@@ -140,7 +140,8 @@ def _evened_out(logits: Tensor, label_counts: Tensor) -> Tensor:
 
     Without this, a class with an unlucky label swallows its neighbour. Sizes may still follow the label counts.
     """
-    log_sizes, log_labels = ((part + 1).log() for part in (logits.softmax(dim=1).sum(dim=0), label_counts))
+    shares = logits.softmax(dim=1)
+    log_sizes, log_labels = ((part + 1).log() for part in (shares.sum(dim=0), label_counts))
     surprise, trend = log_sizes - log_sizes.mean(), log_labels - log_labels.mean()
     # Holding out a fold makes equal counts differ a little, which is no trend.
     surprise = surprise - trend * (trend @ surprise / (trend @ trend + 0.02 * len(trend))).clamp(0, 1)
@@ -148,16 +149,20 @@ def _evened_out(logits: Tensor, label_counts: Tensor) -> Tensor:
     wanted = (log_sizes - pull * surprise).softmax(dim=0) * (len(logits) + len(log_sizes))
     shift = torch.zeros_like(wanted)
     for _ in range(8 if pull > 0.05 else 0):
-        shortfall = (wanted / ((logits + shift).softmax(dim=1).sum(dim=0) + 1)).log()
+        sizes = shift.exp() * ((1 / (shares @ shift.exp())) @ shares)  # Of the softmax of the shifted logits.
+        shortfall = (wanted / (sizes + 1)).log()
         shift = shift + 2 * (shortfall - _STIFFNESS * shift)
     return logits + shift
 
 
 def _k_means(points: Tensor, weights: Tensor, count: int) -> Tensor:
     """Each point's weight, in the column of its cluster."""
-    means = points[torch.multinomial(weights + 1e-9, count)]
+    means, weighted = (
+        points[torch.multinomial(weights + 1e-9, count)],
+        F.pad(points, (0, 1), value=1) * weights[:, None],
+    )
     for _ in range(8):
-        closest = (points @ means.T - means.square().sum(dim=1) / 2).argmax(dim=1, keepdim=True)
-        members = weights.new_zeros(len(points), count).scatter_(1, closest, weights[:, None])
-        means = members.T @ points / (members.sum(dim=0)[:, None] + 1e-6)
-    return members
+        closest = torch.addmm(-means.square().sum(dim=1) / 2, points, means.T).argmax(dim=1)
+        sums = weighted.new_zeros(count, weighted.shape[1]).index_add_(0, closest, weighted)
+        means = sums[:, :-1] / (sums[:, -1:] + 1e-6)
+    return weights.new_zeros(len(points), count).scatter_(1, closest[:, None], weights[:, None])
