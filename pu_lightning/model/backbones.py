@@ -109,7 +109,7 @@ def create_backbone(name: str, arguments: dict[str, Any], pretrained: bool) -> n
             backbone = create_with_weights(create, arguments[OVERLAY])
         elif pretrained and (copy := _fetched_copy(backbone_config(name, arguments))):
             overlay = {**arguments.get(OVERLAY, {}), "file": copy, "custom_load": False}
-            backbone = create(pretrained=True, **{OVERLAY: overlay})
+            backbone = create(pretrained=True, pretrained_cfg_overlay=overlay)
         else:
             backbone = create(pretrained=pretrained)
     except UserError:

@@ -67,7 +67,7 @@ class Teacher:
 
 def _kernel(points: Tensor, places: Tensor) -> Tensor:
     directions = F.normalize(points)
-    return (directions @ directions[places].T - 1).exp()
+    return (directions @ directions[places].T).sub_(1).exp_()
 
 
 def _regression(kernel: Tensor, places: Tensor, given: Tensor) -> Tensor:

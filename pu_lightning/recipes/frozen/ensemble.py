@@ -65,9 +65,9 @@ class Ensemble(nn.Module):
 
     def unseen_logits(self, points: Tensor, folds: np.ndarray) -> Tensor:
         """For each point, only those of the members of its own fold, which never saw it."""
-        places = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+        places = [torch.from_numpy(np.flatnonzero(folds == fold)) for fold in range(FOLDS)]
         logits = torch.cat([self(points[at], fold) for fold, at in enumerate(places)], dim=1)
-        return logits[:, np.concatenate(places).argsort()]
+        return logits[:, torch.cat(places).argsort()]
 
     def training_steps(
         self,

@@ -139,7 +139,7 @@ class ViewFitter:
         if self.head.learns_mix_ups:
             places, head = np.flatnonzero(self.labels != UNLABELED), ensemble.head
             clearest = [head.clearest(logits.mean(dim=0)) for logits in self._unseen_logits(ensemble, places)]
-            head.learn_mix_ups(torch.cat(clearest), self.outcomes[places])
+            head.learn_mix_ups(torch.cat(clearest), self.outcomes[self.outcomes != UNLABELED])
 
     def _learn_labels_on_garbage(self, ensemble: Ensemble) -> None:
         if ensemble.has_garbage and self.head.has_floor:
