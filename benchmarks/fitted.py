@@ -44,7 +44,7 @@ class Problem:
     def embedder(self) -> Classifier:
         """For a frozen plan."""
         recipe = FrozenFit(self.plan(), self.train, self.cache)
-        return recipe.classifier.to(recipe.device)
+        return recipe.classifier.to(recipe.plan.device)
 
     def features(self, classifier: Classifier, split: str, rows: np.ndarray | None = None) -> Tensor:
         images = self.train if split == TRAIN else self.test

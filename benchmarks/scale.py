@@ -4,7 +4,7 @@
 
 The network and the number of steps are small and fixed, so what grows is the work per image: listing, hashing,
 decoding, predicting and writing. The images are PNGs of 8 px in 1,000 classes, and one in twenty has a label beside it.
-Ten million take 15 GB in $TMPDIR. Other arguments are passed on to `fit`.
+Ten million take about 15 GB in $TMPDIR. Other arguments are passed on to `fit`.
 """
 
 import argparse

@@ -7,7 +7,7 @@ import os
 import sys
 from types import ModuleType
 
-from pu_lightning.errors import UserError, one_line, require, suggest
+from pu_lightning.errors import UserError, print_error, require, suggest
 
 COMMANDS = {
     "fit": "train on labeled and unlabeled images, or resume a run",
@@ -37,7 +37,7 @@ def main(args: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (UserError, OSError) as error:
-        print(f"error: {one_line(error)}", file=sys.stderr)
+        print_error(error)
         return 1
     return 0
 

@@ -1,6 +1,8 @@
 """Errors that are the user's to fix."""
 
 import difflib
+import sys
+import traceback
 from collections.abc import Iterable
 
 
@@ -22,6 +24,14 @@ def suggest(name: str, valid_names: Iterable[str]) -> str:
 def some_of(names: Iterable[str], limit: int = 5) -> str:
     names = list(names)
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def print_error(error: BaseException) -> None:
+    """Only a fault of the program's own gets a traceback."""
+    if isinstance(error, UserError | OSError):
+        print(f"error: {one_line(error)}", file=sys.stderr)
+    else:
+        traceback.print_exception(error)
 
 
 def one_line(error: object) -> str:

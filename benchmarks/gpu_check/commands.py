@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from benchmarks.gpu_check.running import DIGITS, ON_GPU, command, fit, side_by_side
-from benchmarks.speed import write_jpegs
+from benchmarks.speed.inputs import write_jpegs
 
 UNTRAINED = ["--model.pretrained=false", "--model.backbone"]
 SHORT = f"--trainer.max_steps={200 if ON_GPU else 5}"
+LARGEST_DIFFERENCE = 0.05 if ON_GPU else 1e-4  # In a probability. Half precision rounds by the shape of a batch.
 WITH_EVERY_COMMAND = ("from scratch", "frozen") if ON_GPU else ("frozen",)
 
 
@@ -24,6 +25,8 @@ def runs_on(photos: Path) -> dict[str, list[str]]:
         "no cache": [*on_photos, "resnet18" if ON_GPU else "small_convnet", "--data.cache=false"],
     }
     if ON_GPU:
+        runs["standard head"] = [*runs["from scratch"], "--model.head=StandardSoftmax"]
+        runs["linear probe"] = [*DIGITS, "--model.frozen=linear", "--model.backbone=pixels"]
         runs["frozen transformer"] = [*on_photos, "vit_tiny_patch16_224", "--model.frozen=true"]
         runs["NCCL on one card"] = [*on_photos, "resnet18", "--trainer.strategy=ddp"]
     if torch.cuda.device_count() > 1:
@@ -63,7 +66,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         runs = runs_on(write_jpegs(Path(directory), 1000 if ON_GPU else 100, (160, 120)))
         for name, difference in side_by_side(try_commands, runs, Path(directory)):
-            has_failed |= difference is None
+            has_failed |= difference is None or difference > LARGEST_DIFFERENCE
             more = ", status, test, export, sort, review, a second round, a student" * (name in WITH_EVERY_COMMAND)
             print(f"| {name} | fit, predict{more} | {'FAILED' if difference is None else f'{difference:.1g}'} |")
     sys.exit(has_failed)

@@ -6,8 +6,10 @@ from pathlib import Path
 import torch
 
 from benchmarks.gpu_check.running import ON_GPU, command, fit
-from benchmarks.plain_loops import WARM_UP_STEPS, Work, predict_with_timm, train_with_timm
-from benchmarks.speed import prediction_speed, training_speed, write_jpegs
+from benchmarks.speed.commands import training_speed
+from benchmarks.speed.inputs import write_jpegs
+from benchmarks.speed.plain_loops import WARM_UP_STEPS, Work, predict_with_timm, train_with_timm
+from benchmarks.speed.training import steady_options
 
 # Backbone, input size, batch, steps, number of files and their size.
 GPU_WORK = [("resnet18", 32, 512, 200, 20_000, (32, 32)), ("resnet50", 224, 256, 75, 8000, (500, 375))]
@@ -21,9 +23,7 @@ def row(work: Work, contender: str, speed: float) -> None:
 
 
 def train(work: Work, ways: dict[str, list[str]]) -> None:
-    options = [f"--data.source={work.source}", f"--data.image_size={work.size}", f"--data.batch_size={work.batch}"]
-    options += [f"--model.backbone={work.backbone}", "--model.pretrained=false", "--model.garbage=true"]
-    options += [f"--trainer.max_steps={work.steps}", f"--trainer.log_every_n_steps={25 if ON_GPU else WARM_UP_STEPS}"]
+    options = [f"--data.source={work.source}", *steady_options(work.backbone, work.size, work.batch, work.steps)]
     for way, more in ways.items():
         run_dir = fit(Path(work.source).with_name(f"run{way}"), *options, "--trainer.compile=false", *more)
         row(work, f"**fit**{way}", training_speed(run_dir))
@@ -41,7 +41,7 @@ def main() -> None:
             train(work, WAYS)
             row(work, "predicting with timm's loader", predict_with_timm(work))
             printed = command("predict", root / "run", work.source, "--output", root / "out.csv", "--devices=1")
-            row(work, "**predict**", prediction_speed(printed))
+            row(work, "**predict**", float(printed.split()[-2].strip("(").replace(",", "")))
         for work in works * ON_GPU:  # Last, as compiling is what may run out of time.
             train(work, GRAPH)
 

@@ -20,9 +20,9 @@ import torch
 
 from pu_lightning import interruptions
 from pu_lightning.distributed import gpus
-from pu_lightning.distributed.meeting import LostRank, Report, meeting, print_error
+from pu_lightning.distributed.meeting import LostRank, Report, meeting
 from pu_lightning.distributed.placement import Placement, find_placement
-from pu_lightning.errors import UserError, one_line, require
+from pu_lightning.errors import UserError, one_line, print_error, require
 
 _LAST_WORDS_SECONDS = 20  # For the other ranks, once one has failed.
 

@@ -6,7 +6,6 @@ import socket
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -35,13 +34,6 @@ _meetings = itertools.count()
 class LostRank(UserError):
     def __init__(self) -> None:
         super().__init__("Another process of this job has ended. The same command goes on from what was saved.")
-
-
-def print_error(error: BaseException) -> None:
-    if isinstance(error, UserError | OSError):
-        print(f"error: {one_line(error)}", file=sys.stderr)
-    else:
-        traceback.print_exception(error)
 
 
 @contextmanager

@@ -107,7 +107,7 @@ def create_backbone(name: str, arguments: dict[str, Any], pretrained: bool) -> n
         has_file = pretrained and "file" in arguments.get(OVERLAY, {})
         if has_file:
             backbone = create_with_weights(create, arguments[OVERLAY])
-        elif pretrained and (copy := _fetched_copy(backbone_config(name, arguments))):
+        elif pretrained and (copy := _fetched_copy(name, arguments)):
             overlay = {**arguments.get(OVERLAY, {}), "file": copy, "custom_load": False}
             backbone = create(pretrained=True, pretrained_cfg_overlay=overlay)
         else:
@@ -128,9 +128,10 @@ def create_backbone(name: str, arguments: dict[str, Any], pretrained: bool) -> n
     return backbone.to(memory_format=torch.channels_last)
 
 
-def _fetched_copy(config: PretrainedCfg) -> str | None:
+def _fetched_copy(name: str, arguments: dict[str, Any]) -> str | None:
     """timm would ask the hub each time whether it has newer weights, and without a network wait for the answer."""
-    if not config.hf_hub_id or config.hf_hub_filename or "@" in config.hf_hub_id:
+    config = backbone_config(name, arguments)
+    if not config.hf_hub_id or config.hf_hub_filename or "@" in config.hf_hub_id or "pretrained_cfg" in arguments:
         return None
     found = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
     return found if isinstance(found, str) else None

@@ -126,7 +126,8 @@ class Classifier:
 
     def fingerprint(self, *more: Tensor) -> str:
         """Of all that its predictions depend on, and of `more`."""
-        tensors = self.network.state_dict() | {str(place): tensor for place, tensor in enumerate(more)}
+        tensors = {key: value for key, value in self.network.state_dict().items() if not key.startswith("backbone.")}
+        tensors |= {str(place): tensor for place, tensor in enumerate(more)}
         return digest(self.features_fingerprint(), *self.classes, *_arrays(tensors))
 
     def save(self, directory: Path) -> None:

@@ -109,7 +109,6 @@ class NoLog:
 class Recipe(Protocol):
     """Making one builds the model, which checks the plan and fetches any weights. It writes nothing."""
 
-    device: torch.device
     classifier: Classifier
 
     def train(self, log: Log) -> Trained: ...

@@ -47,7 +47,7 @@ def advise_on_fine_tuning(
     if not (was_declined and has_labels and missed > _ROOM_TO_GAIN):
         return ""
     model = replace(settings.model, backbone=plan.backbone, frozen=False)
-    tuning = resolve(replace(settings, model=model), facts, Hardware.detect("cpu"))
+    tuning = resolve(replace(settings, model=model), facts, replace(Hardware.detect("cpu"), processes=1))
     passes = tuning.max_steps * tuning.batch_size * _COST_OF_A_STEP[tuning.precision] + 2 * facts.num_images
     minutes = max(passes * _seconds_per_image(classifier) / 60, 1)
     return (

@@ -85,7 +85,7 @@ def _fit(config: Config) -> dict[str, Any]:
             stack.callback(_write_skipped, run, cache)  # Also if the run is refused for having too many.
             resolved = config.filled_in(settled_options(plan))
             write_text(run.config, resolved.as_yaml())
-            say(describe_run(config, plan, recipe, train, truth, [*notes, *describe_trial(facts.trial)]))
+            say(describe_run(config, plan, train, truth, [*notes, *describe_trial(facts.trial)]))
             logged_config = resolved.as_dict() | {"head": describe_head(plan, train)}
             wandb = stack.enter_context(WandbLog(settings.wandb, run, logged_config))
             say(f"W&B: {wandb.describe()}\n{'Resuming' if resuming else 'Starting'} in {run.path}\n")

@@ -8,7 +8,7 @@ from pu_lightning.data.splits import Split
 from pu_lightning.data.truth import Truth
 from pu_lightning.heads import OTHER
 from pu_lightning.model.own_weights import OVERLAY
-from pu_lightning.recipes.plan import Plan, Recipe
+from pu_lightning.recipes.plan import Plan
 from pu_lightning.results.printout import MAX_PRINTED_CLASSES
 from pu_lightning.run.config import Config
 from pu_lightning.run.facts import Trial
@@ -16,13 +16,13 @@ from pu_lightning.run.resolution import settled_options
 from pu_lightning.terminal import table
 
 
-def describe_run(config: Config, plan: Plan, recipe: Recipe, train: Split, truth: Truth, notes: list[str]) -> str:
+def describe_run(config: Config, plan: Plan, train: Split, truth: Truth, notes: list[str]) -> str:
     settings, automatic = config.settings, config.automatic()
     rows = [(name, f"{count:,}") for name, count in zip(train.classes, train.label_counts, strict=True)]
     negatives = int(train.answers["is_negative"].sum())
     rows += [(OTHER, f"{negatives:,}")] if negatives else []
     others = "".join(f", {len(split.labels):,} for {name}" for name, split in truth.splits.items() if split.classes)
-    hardware = torch.cuda.get_device_name(recipe.device) if plan.on_gpu else "CPU"
+    hardware = torch.cuda.get_device_name(plan.device) if plan.on_gpu else "CPU"
     how = "frozen" if plan.frozen else "fine-tuned" if plan.pretrained else "from scratch"
     how += f", taught by {settings.model.teacher}" if plan.teacher else ""
     chosen = ", ".join(f"{key}={value}" for key, value in settled_options(plan).items() if key in automatic)

@@ -32,10 +32,9 @@ def try_against_pixels(plan: Plan, facts: Facts, train: Split, cache: Cache) -> 
 
     def gain(candidate: Plan) -> float:
         """In held-out log-likelihood per label, over a guess that ignores the image."""
-        recipe = FrozenFit(candidate, train, cache)
-        embedder, head = recipe.classifier.to(recipe.device), recipe.classifier.head
-        loader = cache.open_sample(sample, candidate.preprocessing, recipe.device, embedder)
-        labels = sample.labels[loader.rows]
+        embedder = FrozenFit(candidate, train, cache).classifier.to(plan.device)
+        loader = cache.open_sample(sample, candidate.preprocessing, plan.device, embedder)
+        head, labels = embedder.head, sample.labels[loader.rows]
         if (labels != UNLABELED).sum() < 2:  # The run itself says which images cannot be read.
             return 0
         cross_fit = CrossFit(head, loader.rows, sample.labels, plan.seed, weights=weights)

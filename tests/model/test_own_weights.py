@@ -8,6 +8,7 @@ import timm
 import torch
 
 from pu_lightning import PUModule, cli
+from pu_lightning.model.backbones import create_backbone
 from pu_lightning.model.classifier import Classifier
 from tests.helpers import error_of, fit_args, probabilities, run_fit, write_pets
 
@@ -109,3 +110,16 @@ def test_they_can_be_fine_tuned_by_fit_and_by_the_module(tmp_path, trained):
 def test_weights_that_do_not_fit_are_never_ignored(tmp_path, capsys, trained, options, message):
     args = fit_args(tmp_path / "run", *with_classifier(trained, tmp_path), *options, model=FROZEN)
     assert message in error_of(args, capsys)
+
+
+def test_published_weights_that_were_fetched_load_without_the_hub(tmp_path, monkeypatch):
+    repository = tmp_path / "models--timm--test_vit.r160_in1k"
+    (repository / "snapshots/abc").mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("abc")
+    published = timm.create_model("test_vit").state_dict()
+    safetensors.torch.save_file(published, repository / "snapshots/abc/model.safetensors")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
+    backbone = create_backbone("test_vit", {"img_size": 32}, pretrained=True)
+    assert torch.equal(backbone.blocks[0].attn.qkv.weight, published["blocks.0.attn.qkv.weight"])

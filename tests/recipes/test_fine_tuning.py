@@ -45,7 +45,7 @@ def test_the_recipe_holds_where_the_plain_likelihood_collapses(tmp_path, monkeyp
 def test_the_loss_is_one_graph(tmp_path, distilling):
     recipe, log = recipe_of(tmp_path, "--model.consistency", "1", *(TWO_PHASES if distilling else []), steps=30)
     recipe.train(log)
-    module, batch = recipe.module, next(iter(recipe.data.train_dataloader())).to(recipe.device)
+    module, batch = recipe.module, next(iter(recipe.data.train_dataloader())).to(recipe.plan.device)
     assert (batch.targets is not None) == distilling
     torch.testing.assert_close(torch.compile(module.loss, fullgraph=True, backend="eager")(batch), module.loss(batch))
 

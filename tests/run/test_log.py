@@ -68,6 +68,12 @@ def test_auto_follows_wandbs_own_settings(tmp_path, fresh_wandb, logged_in_at, s
     assert resolve_mode() == expected
 
 
+def test_a_key_does_not_override_the_variable(monkeypatch, fresh_wandb):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    assert resolve_mode() == "offline"
+
+
 @pytest.mark.parametrize("has_own_run", [False, True])
 def test_a_failed_start_goes_on_offline_and_spares_the_callers_run(tmp_path, monkeypatch, fresh_wandb, has_own_run):
     """The first start is offline too, and fails where an unreachable server would: once the id has been taken."""

@@ -65,6 +65,12 @@ def test_pixels_beat_features_that_are_blind(monkeypatch):
     assert trial.images == pytest.approx(600, abs=10)
     assert trial.pretrained < 0.1 < 1 < trial.pixels
 
+    monkeypatch.setattr(classifier_module, "create_backbone", None)  # The same labels need no second trial.
+    plan = resolve(settings, facts, Hardware())
+    assert try_against_pixels(plan, facts, train, settings.open_cache()) == trial
+    with pytest.raises(TypeError):
+        try_against_pixels(plan, facts, replace(train, labels=train.labels[::-1].copy()), settings.open_cache())
+
 
 @pytest.mark.parametrize(
     ("labeled", "accuracy", "wrong", "is_advised"),

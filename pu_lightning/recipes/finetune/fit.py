@@ -77,7 +77,6 @@ class FineTuning:
         self.progress = Progress(plan.enable_progress_bar and not has_a_bar_of_its_own(plan), plan.batch_size)
         callbacks = [self.start, HeldOutChecks(data, plan.steps_between_checks), self.progress, self.saver]
         self.trainer = build_trainer(plan, callbacks, directory, cache.warnings.add)
-        self.device = plan.device
 
     def train(self, log: Log) -> Trained:
         module, trainer = self.module, self.trainer
@@ -101,7 +100,7 @@ class FineTuning:
         if module.best.step and self.start.frozen_loss < module.best.loss:
             return replace(self._fall_back(), steps=steps, images_per_second=speed)
 
-        module.to(self.device).eval()
+        module.to(self.plan.device).eval()
         ranks.share_buffers(module.result)  # Training ends with that too, but may have had no step left to take.
         garbage_is_empty = self.start.is_closed and bool(self.plan.garbage)
         classifier = replace(self.classifier, network=module.result, garbage_is_empty=garbage_is_empty)
@@ -132,5 +131,5 @@ class FineTuning:
         for rows, images, labels in loader.in_order(held_out.rows):
             evidence.record_held_out(rows, least_memorised.infer(images), labels, least_memorised.head, held_out)
         judge_labels(evidence, least_memorised, loader, self.plan)
-        evidence.merge(self.device)
+        evidence.merge(self.plan.device)
         return evidence

@@ -29,7 +29,7 @@ class FrozenFit:
     """Needs no checkpoint: the stored features are what takes time."""
 
     def __init__(self, plan: Plan, train: Split, cache: Cache) -> None:
-        self.plan, self.split, self.cache, self.device = plan, train, cache, plan.device
+        self.plan, self.split, self.cache = plan, train, cache
         head = plan.head(len(train.classes), bool(plan.garbage))
         head.start_from(torch.tensor(train.label_counts), train.num_unlabeled)
         self.classifier = Classifier.create(
@@ -42,13 +42,13 @@ class FrozenFit:
         speed = len(self.split.labels) / (time.monotonic() - started)
         evidence = self._out_of_fold_evidence(loader)
         judge_labels(evidence, self.classifier, loader, self.plan, self.cross_fit)
-        evidence.merge(self.device)
+        evidence.merge(self.plan.device)
         return Trained(self.classifier, evidence, loader, self.plan.max_steps, speed, is_frozen=True)
 
     def fit(self, log: Log) -> Loader:
         """Completes `classifier`, and returns the loader of the features."""
-        plan, classifier, labels = self.plan, self.classifier.to(self.device), self.split.labels
-        loader = self.cache.open(TRAIN, self.split, plan.preprocessing, self.device, embedder=classifier)
+        plan, classifier, labels = self.plan, self.classifier.to(self.plan.device), self.split.labels
+        loader = self.cache.open(TRAIN, self.split, plan.preprocessing, plan.device, embedder=classifier)
         training = Training.of(plan, self.split)
         rows = rows_with_loss(loader.rows, labels, classifier.head, pile_has_targets=bool(training.consistency))
         self.cross_fit = cross_fit = CrossFit(classifier.head, rows, labels, plan.seed)

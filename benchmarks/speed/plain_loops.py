@@ -1,5 +1,6 @@
-"""What people write without this package. Each runs as its own command, and prints its images per second."""
+"""What people write without this package. Each runs as its own command, and prints one figure."""
 
+import csv
 import json
 import math
 import os
@@ -10,16 +11,16 @@ from dataclasses import dataclass, replace
 from itertools import islice, repeat
 from pathlib import Path
 
+import numpy as np
 import timm
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader
-from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+HAS_BF16 = ON_GPU or torch.cpu.get_capabilities().get("avx512_bf16", False)
 WORKERS = min(len(os.sched_getaffinity(0)), 16)
 WARM_UP_STEPS = 5
 LR = 1e-3
@@ -30,12 +31,14 @@ class Work:
     source: str
     backbone: str
     size: int
-    batch: int
-    steps: int
+    batch: int = 256 if ON_GPU else 16  # A CPU is fastest on few images at a time.
+    steps: int = 0
     compiled: bool = ON_GPU
+    output: str = ""
 
     def model(self, classes: int = 11, pretrained: bool = False) -> nn.Module:
-        model = timm.create_model(self.backbone, pretrained, num_classes=classes)
+        size = {"img_size": self.size} if timm.get_pretrained_cfg(self.backbone).fixed_input_size else {}
+        model = timm.create_model(self.backbone, pretrained, num_classes=classes, **size)
         return model.to(DEVICE, memory_format=torch.channels_last)
 
     def loader(self, training: bool, **options: object) -> Iterable:
@@ -84,7 +87,7 @@ def _train(model: nn.Module, batches: Iterable, work: Work, mode: str | None = N
     forward = torch.compile(model, dynamic=False, mode=mode) if work.compiled else model
     for images, labels in islice(batches, steps):
         optimizer.zero_grad()
-        with torch.autocast(DEVICE.type, torch.bfloat16):
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=HAS_BF16):
             loss = F.cross_entropy(forward(images.contiguous(memory_format=torch.channels_last)), labels)
         loss.backward()
         optimizer.step()
@@ -103,38 +106,12 @@ def train_with_timm(work: Work) -> float:
 
 def fine_tune_with_timm(work: Work) -> float:
     """Returns the accuracy on the `test` folder beside the source."""
-    started, model = time.perf_counter(), work.model(classes=10, pretrained=True)
+    model = work.model(classes=10, pretrained=True)
     # timm's usual crops, of as little as 8%, would hold it back in so short a run.
     _train(model, _for_ever(work.loader(training=True, scale=(0.7, 1))), work)
-    print(f"seconds: {time.perf_counter() - started}")
     test = replace(work, source=str(Path(work.source).with_name("test")))
     _, logits, labels = _infer(model, test.loader(training=False, crop_pct=0.95))
     return (logits.argmax(dim=1) == labels).float().mean().item()
-
-
-def train_with_lightning(work: Work) -> float:
-    import lightning
-
-    watch = Stopwatch()
-
-    class Module(lightning.LightningModule):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = timm.create_model(work.backbone, num_classes=11)
-
-        def training_step(self, batch: list[torch.Tensor], _index: int) -> torch.Tensor:
-            watch.tick(len(batch[0]))
-            return F.cross_entropy(self.model(batch[0]), batch[1])
-
-        def configure_optimizers(self) -> torch.optim.Optimizer:
-            return torch.optim.AdamW(self.parameters())
-
-    steps = [transforms.RandomResizedCrop(work.size), transforms.RandAugment(), transforms.ToTensor()]
-    images = ImageFolder(work.source, transforms.Compose(steps))
-    loader = DataLoader(images, work.batch, shuffle=True, num_workers=WORKERS, drop_last=True, persistent_workers=True)
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    lightning.Trainer(max_steps=work.steps, precision="bf16-mixed", devices=1, **quiet).fit(Module(), loader)
-    return watch.speed()
 
 
 @torch.no_grad()
@@ -149,56 +126,23 @@ def _infer(model: nn.Module, batches: Iterable) -> tuple[float, torch.Tensor, to
     return watch.speed(), torch.cat(outputs).float().cpu(), torch.cat(labels).cpu()
 
 
-def predict_alone(work: Work) -> float:
-    return _infer(work.model(), repeat(work.noise(), work.steps))[0]
-
-
 def predict_with_timm(work: Work) -> float:
     return _infer(work.model(), work.loader(training=False))[0]
 
 
 def frozen_with_sklearn(work: Work) -> float:
+    """Writes the predictions for the folder `unlabeled`."""
     from sklearn.linear_model import LogisticRegressionCV
     from sklearn.preprocessing import scale
 
-    speed, features, labels = _infer(work.model(classes=0), work.loader(training=False))
-    LogisticRegressionCV(Cs=4).fit(scale(features), labels)
+    speed, features, folders = _infer(work.model(classes=0, pretrained=True), work.loader(training=False, crop_pct=1))
+    images, points = ImageFolder(work.source), scale(features)
+    names = np.array(images.classes)[folders]
+    fitted = LogisticRegressionCV(Cs=4).fit(points[names != "unlabeled"], names[names != "unlabeled"])
+    with Path(work.output).open("w", newline="") as file:
+        lines = zip((path for path, _ in images.samples), fitted.predict(points), strict=True)
+        csv.writer(file).writerows([("id", "prediction"), *lines])
     return speed
-
-
-def decode_with_timm(work: Work) -> float:
-    """From the start of the workers, and with the backbone's own resampling, like `decode_into_cache`."""
-    config = timm.get_pretrained_cfg(work.backbone)
-    loader = work.loader(training=False, interpolation=config.interpolation, crop_pct=config.crop_pct)
-    started = time.perf_counter()
-    return sum(len(images) for images, _ in loader) / (time.perf_counter() - started)
-
-
-def decode_into_cache(work: Work) -> float:
-    """This package's side of `decode_with_timm`."""
-    import tempfile
-
-    from pu_lightning.data.appearance import Appearance
-    from pu_lightning.data.cache import Cache
-    from pu_lightning.data.sources.reading import read_source
-    from pu_lightning.recipes.defaults import choose_preprocessing
-
-    train = read_source(work.source)["train"]
-    preprocessing = choose_preprocessing(work.backbone, {}, False, work.size, Appearance.of(train))
-    with tempfile.TemporaryDirectory() as directory:
-        started = time.perf_counter()
-        Cache(directory).open("train", train, preprocessing, torch.device("cpu"))
-        return len(train.labels) / (time.perf_counter() - started)
-
-
-def predict_from_python(work: Work) -> float:
-    """This package's Python side of `predict_with_timm`, with a run beside the source."""
-    import pu_lightning
-
-    source = Path(work.source)
-    model, paths = pu_lightning.load(source.with_name("warm cache")), sorted(source.rglob("*.jpg"))
-    started = time.perf_counter()
-    return len(model.predict(paths).names) / (time.perf_counter() - started)
 
 
 if __name__ == "__main__":

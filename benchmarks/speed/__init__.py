@@ -1,0 +1,1 @@
+"""Whole commands, each beside what people write without this package."""
