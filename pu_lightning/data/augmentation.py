@@ -45,15 +45,14 @@ class Views(nn.Module):
         """Without `draws`, the images are not augmented."""
         if draws is None:
             return self.normalise(self.preprocessing.centre_view(images))
+        chunk = self.preprocessing.rows_per_cpu_chunk
+        if images.is_cpu and len(images) > 2 * chunk and not torch.compiler.is_compiling():
+            return torch.cat([self(*part, weak) for part in zip(images.split(chunk), draws.split(chunk), strict=True)])
         return self.normalise(augment(images, draws, self.preprocessing, "weak" if weak else self.strength, self.flip))
 
 
 def augment(images: Tensor, draws: Tensor, preprocessing: Preprocessing, strength: Strength, flip: bool) -> Tensor:
     """Views in [0, 1] of decoded images, given `NUM_DRAWS` uniform numbers in [-1, 1] for each."""
-    chunk = preprocessing.rows_per_cpu_chunk
-    if images.is_cpu and len(images) > 2 * chunk and not torch.compiler.is_compiling():
-        parts = zip(images.split(chunk), draws.split(chunk), strict=True)
-        return torch.cat([augment(*part, preprocessing, strength, flip) for part in parts])
     limits = LIMITS[strength]
     geometry, colour, cutout = draws[:, :, None, None].split([7, 4, 3], dim=1)
     size = preprocessing.image_size
@@ -86,7 +85,7 @@ def _warp(views: Tensor, x: Tensor, y: Tensor, draws: Tensor, limits: Limits, fl
 
 def _recolour(views: Tensor, factors: Tensor) -> Tensor:
     gamma, brightness, contrast, saturation = factors.split(1, dim=1)
-    views = views.pow(gamma) * brightness
+    views = torch.addcmul(brightness.log(), views.log(), gamma).exp()  # On a CPU, `pow` is slower.
     views = torch.lerp(views.mean(dim=(1, 2, 3), keepdim=True), views, contrast.sqrt())
     if views.shape[1] > 1:
         views = torch.lerp(views.mean(dim=1, keepdim=True), views, saturation)

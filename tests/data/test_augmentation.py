@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pu_lightning.data.augmentation import NUM_DRAWS, augment
+from pu_lightning.data.augmentation import NUM_DRAWS, Views, augment
 from pu_lightning.model.preprocessing import Preprocessing
 
 CROPPED = Preprocessing(20, 16, 16, grey=False, squash=False, interpolation="bilinear", mean=[0] * 3, std=[1] * 3)
@@ -36,9 +36,8 @@ def test_each_image_depends_on_its_own_draws_alone(strength):
 def test_a_batch_that_is_split_for_the_cpu_gives_the_same_views():
     large = replace(CROPPED, image_size=300)
     assert len(IMAGES) > 2 * large.rows_per_cpu_chunk
-    assert_close(
-        augment(IMAGES, DRAWS, large, "strong", True)[5:], augment(IMAGES[5:], DRAWS[5:], large, "strong", True)
-    )
+    views = Views(large, "strong", flip=True)
+    assert_close(views(IMAGES, DRAWS)[5:], views(IMAGES[5:], DRAWS[5:]))
 
 
 def test_mixed_precision_does_not_round_the_geometry():
