@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from pu_lightning.errors import UserError, require
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RUN_MARKER = "pu_lightning.json"  # The file by which a run directory is known.
 
 

@@ -35,6 +35,7 @@ class Work:
     steps: int = 0
     compiled: bool = ON_GPU
     output: str = ""
+    half: bool = HAS_BF16  # When predicting.
 
     def model(self, classes: int = 11, pretrained: bool = False) -> nn.Module:
         size = {"img_size": self.size} if timm.get_pretrained_cfg(self.backbone).fixed_input_size else {}
@@ -115,11 +116,10 @@ def fine_tune_with_timm(work: Work) -> float:
 
 
 @torch.no_grad()
-def _infer(model: nn.Module, batches: Iterable) -> tuple[float, torch.Tensor, torch.Tensor]:
-    """In the precision of `predict`: fp32 on a CPU."""
+def _infer(model: nn.Module, batches: Iterable, half: bool = HAS_BF16) -> tuple[float, torch.Tensor, torch.Tensor]:
     watch, outputs, labels = Stopwatch(), [], []
     for images, given in batches:
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=ON_GPU):
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=half):
             outputs.append(model.eval()(images.contiguous(memory_format=torch.channels_last)))
         labels.append(given)
         watch.tick(len(images))
@@ -127,7 +127,7 @@ def _infer(model: nn.Module, batches: Iterable) -> tuple[float, torch.Tensor, to
 
 
 def predict_with_timm(work: Work) -> float:
-    return _infer(work.model(), work.loader(training=False))[0]
+    return _infer(work.model(), work.loader(training=False), work.half)[0]
 
 
 def frozen_with_sklearn(work: Work) -> float:
@@ -135,7 +135,8 @@ def frozen_with_sklearn(work: Work) -> float:
     from sklearn.linear_model import LogisticRegressionCV
     from sklearn.preprocessing import scale
 
-    speed, features, folders = _infer(work.model(classes=0, pretrained=True), work.loader(training=False, crop_pct=1))
+    model, batches = work.model(classes=0, pretrained=True), work.loader(training=False, crop_pct=1)
+    speed, features, folders = _infer(model, batches, work.half)
     images, points = ImageFolder(work.source), scale(features)
     names = np.array(images.classes)[folders]
     fitted = LogisticRegressionCV(Cs=4).fit(points[names != "unlabeled"], names[names != "unlabeled"])

@@ -18,6 +18,7 @@ from pu_lightning.model.backbones import create_backbone, with_image_size
 from pu_lightning.model.neck import Neck
 from pu_lightning.model.network import Network
 from pu_lightning.model.own_weights import without_files
+from pu_lightning.model.precision import number_format
 from pu_lightning.model.preprocessing import Normalisation, Preprocessing
 from pu_lightning.storage import atomic_write, digest, read_json, write_json
 
@@ -36,6 +37,7 @@ class Classifier:
     preprocessing: Preprocessing
     backbone: str
     backbone_args: dict[str, Any]
+    precision: str = "32-true"  # As Lightning names it.
     garbage_is_empty: bool = False  # The class is there, but the labels showed no sign of it.
     learned_nothing: bool = False
 
@@ -60,10 +62,11 @@ class Classifier:
         backbone: str,
         backbone_args: dict[str, Any],
         pretrained: bool = False,
+        precision: str = "32-true",
     ) -> Self:
         arguments = with_image_size(backbone, backbone_args, preprocessing.image_size)
         network = Network(create_backbone(backbone, arguments, pretrained), head).eval()
-        return cls(network, known_classes, preprocessing, backbone, backbone_args)
+        return cls(network, known_classes, preprocessing, backbone, backbone_args, precision)
 
     @property
     def classes(self) -> list[str]:
@@ -84,14 +87,11 @@ class Classifier:
 
     @torch.no_grad()
     def embed(self, images: Tensor) -> Tensor:
-        """The features of decoded images. Stored features pass through.
-
-        Precision depends on the device alone, so that a saved model repeats its run's predictions.
-        """
+        """The features of decoded images. Stored features pass through."""
         images = images.to(self.device, non_blocking=True)
         if images.is_floating_point():
             return images
-        precision = embedding_precision(self.device)
+        precision = number_format(self.precision, self.device)
         features = self._features(images, precision)
         if precision == torch.float16 and not features.isfinite().all():  # Some backbones outgrow its range.
             features = self._features(images, torch.float32)
@@ -111,11 +111,13 @@ class Classifier:
 
     def features_fingerprint(self) -> str:
         """Changes with anything that changes what `embed` returns."""
+        dtype = number_format(self.precision, self.device)
+        computed_in = "cpu" if (self.device.type, dtype) == ("cpu", torch.float32) else f"{self.device.type} {dtype}"
         settings = (
             self.backbone,
             without_files(self.backbone_args),
             json.dumps(asdict(self.preprocessing)),
-            self.device.type,
+            computed_in,
         )
         return digest(str(settings), *_arrays(self.network.backbone.state_dict()))
 
@@ -137,6 +139,7 @@ class Classifier:
         description = {
             "backbone": self.backbone,
             "backbone_args": without_files(self.backbone_args),
+            "precision": self.precision,
             "neck": self.network.neck.sizes if self.network.neck else None,
             "classes": self.known_classes,
             "garbage": self.head.garbage,
@@ -163,6 +166,8 @@ class Classifier:
             network = classifier.network
             if saved["neck"]:
                 network.insert_neck(Neck(**saved["neck"]))
+            # Before format 5, every model computed in half precision on a GPU and in fp32 on a CPU.
+            classifier.precision = str(saved["precision"]) if saved["format_version"] > 4 else "16-mixed"
             if saved["format_version"] > 1:
                 classifier.garbage_is_empty = saved["garbage_is_empty"]
                 classifier.learned_nothing = saved["learned_nothing"]
@@ -181,13 +186,6 @@ class Classifier:
 
 def _arrays(state: dict[str, Tensor]) -> Iterator[np.ndarray]:
     return (tensor.cpu().contiguous().numpy() for tensor in state.values())
-
-
-def embedding_precision(device: torch.device) -> torch.dtype:
-    """On a GPU it is bfloat16, except on cards from before Ampere."""
-    if device.type != "cuda":
-        return torch.float32
-    return torch.float16 if torch.cuda.get_device_capability(device) < (8, 0) else torch.bfloat16
 
 
 def best_device() -> torch.device:

@@ -12,10 +12,10 @@ from pu_lightning.data.augmentation import Strength
 from pu_lightning.data.loader import Loader
 from pu_lightning.heads import HeadFactory
 from pu_lightning.model.classifier import Classifier
+from pu_lightning.model.precision import Precision
 from pu_lightning.model.preprocessing import Framing, Preprocessing
 from pu_lightning.recipes.evidence import Evidence
 
-Precision = Literal["bf16-mixed", "16-mixed", "32-true"]
 Frozen = bool | Literal["linear"]
 Garbage = bool | Literal["if_seen"]
 Consistency = float | Literal["if_closed"]
@@ -42,6 +42,7 @@ class Plan:
     teacher: Classifier | None
     max_steps: int
     on_gpu: bool
+    precision: Precision
     processes: int
     workers: int
     enable_progress_bar: bool
@@ -53,7 +54,6 @@ class Plan:
     weight_decay: float
     optimizer: OptimizerFactory | None
     batch_size: int
-    precision: Precision
     compile: Compile
     steps_between_checks: int | None  # None leaves it to the recipe.
     checkpoint_minutes: float

@@ -19,7 +19,7 @@ from pu_lightning.terminal import shown
 
 _ENOUGH_LABELS, _ENOUGH_PER_CLASS = 500, 50
 _ROOM_TO_GAIN = 0.05  # The share of the held-out labels that the frozen fit misses, beyond those that look wrong.
-_COST_OF_A_STEP = {"32-true": 3.5, "bf16-mixed": 1.4}  # Against embedding the same images.
+_COST_OF_A_STEP = 3.5  # Against embedding the same images.
 
 
 def next_step(run: RunDirectory, summary: dict[str, Any], in_memory: bool) -> str:
@@ -48,7 +48,7 @@ def advise_on_fine_tuning(
         return ""
     model = replace(settings.model, backbone=plan.backbone, frozen=False)
     tuning = resolve(replace(settings, model=model), facts, replace(Hardware.detect("cpu"), processes=1))
-    passes = tuning.max_steps * tuning.batch_size * _COST_OF_A_STEP[tuning.precision] + 2 * facts.num_images
+    passes = tuning.max_steps * tuning.batch_size * _COST_OF_A_STEP + 2 * facts.num_images
     minutes = max(passes * _seconds_per_image(classifier) / 60, 1)
     return (
         f"\nFine-tuning is likely to gain: there are {facts.num_labeled:,} labels, and the frozen backbone misses "

@@ -12,8 +12,9 @@ from pu_lightning.data.sampling import require_a_spare_label
 from pu_lightning.data.splits import Split
 from pu_lightning.distributed.gpus import Accelerator, usable_gpus
 from pu_lightning.model.backbones import with_own_weights
-from pu_lightning.model.classifier import Classifier, embedding_precision
+from pu_lightning.model.classifier import Classifier
 from pu_lightning.model.own_weights import names_own_weights
+from pu_lightning.model.precision import has_bf16
 from pu_lightning.run.settings import Settings
 
 
@@ -67,6 +68,6 @@ class Hardware:
     @classmethod
     def detect(cls, accelerator: Accelerator) -> Self:
         gpus = usable_gpus(accelerator)
-        gpu_has_bf16 = bool(gpus) and embedding_precision(torch.device("cuda")) == torch.bfloat16
-        cpu_has_bf16, cores = torch.cpu.get_capabilities().get("avx512_bf16", False), min(usable_cores(), MAX_WORKERS)
+        gpu_has_bf16 = bool(gpus) and has_bf16(torch.device("cuda"))
+        cpu_has_bf16, cores = has_bf16(torch.device("cpu")), min(usable_cores(), MAX_WORKERS)
         return cls(gpus, gpu_has_bf16, cpu_has_bf16, cores, ranks.world_size(), default_workers())

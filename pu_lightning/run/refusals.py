@@ -33,7 +33,6 @@ _FINE_TUNING_ONLY: dict[str, tuple[Any, ...]] = {
     "model.augmentation": ("none",),
     "model.flip": (),
     "trainer.max_epochs": (),
-    "trainer.precision": (),
     "trainer.compile": (False,),
     "trainer.strategy": (),
     "trainer.accumulate_grad_batches": (),
@@ -51,6 +50,7 @@ _IMAGES_ONLY: dict[str, tuple[Any, ...]] = {
     "model.pretrained": (False,),
     "model.backbone_args": (),
     "model.teacher": (),
+    "trainer.precision": (32, "32-true"),
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from pu_lightning.errors import require
 from pu_lightning.heads import OTHER, head_from_dict
 from pu_lightning.model.backbones import EMBEDDINGS, PIXELS, SMALL_CONVNET, backbone_config, family_by_name
+from pu_lightning.model.precision import Precision
 from pu_lightning.model.preprocessing import SMALL_IMAGE
 from pu_lightning.recipes.defaults import (
     DEFAULT_BACKBONE,
@@ -22,7 +23,7 @@ from pu_lightning.recipes.defaults import (
     choose_lr,
     choose_preprocessing,
 )
-from pu_lightning.recipes.plan import Consistency, Frozen, Garbage, Plan, Precision
+from pu_lightning.recipes.plan import Consistency, Frozen, Garbage, Plan
 from pu_lightning.run import refusals
 from pu_lightning.run.facts import Facts, Hardware, Trial
 from pu_lightning.run.settings import Settings, TrainerSettings
@@ -122,9 +123,9 @@ def settled_options(plan: Plan) -> dict[str, Any]:
     names = ["model.backbone", "model.pretrained", "model.frozen", "model.garbage", "model.consistency"]
     names += ["data.workers", "trainer.max_steps"]
     if not plan.preprocessing.embedding_width:
-        names += ["data.image_size", "data.framing"]
+        names += ["data.image_size", "data.framing", "trainer.precision"]
     if not plan.frozen:
-        names += ["model.lr", "model.augmentation", "data.batch_size", "trainer.precision", "trainer.compile"]
+        names += ["model.lr", "model.augmentation", "data.batch_size", "trainer.compile"]
     return {name: getattr(plan, name.partition(".")[2]) for name in names}
 
 

@@ -15,9 +15,10 @@ from pu_lightning.data.truth import Truth, set_truth_apart
 from pu_lightning.distributed.gpus import Accelerator, Devices
 from pu_lightning.errors import require
 from pu_lightning.heads import HeadFactory, ModifiedSoftmax
+from pu_lightning.model.precision import Precision
 from pu_lightning.model.preprocessing import Framing
 from pu_lightning.recipes.defaults import WEIGHT_DECAY, Auto
-from pu_lightning.recipes.plan import Compile, Consistency, Frozen, Garbage, OptimizerFactory, Precision
+from pu_lightning.recipes.plan import Compile, Consistency, Frozen, Garbage, OptimizerFactory
 from pu_lightning.run.directory import RunDirectory
 from pu_lightning.run.picker import look_at
 
@@ -93,7 +94,7 @@ class ModelSettings:
         backbone: A timm name. `auto` is DINOv2-S, unless a short trial shows that it knows nothing of such images.
         weights: Your own: a file, a folder as timm saves one, or hf-hub:OWNER/NAME. A bare file needs `backbone`.
         pretrained: Start from the backbone's published weights. `auto` does if it has any.
-        frozen: Keep the backbone as it is and fit only the head, in seconds. `auto` does for a pretrained
+        frozen: Keep the backbone as it is and fit only the head. `auto` does for a pretrained
             backbone, unless there is a GPU and 1,000 labels, or you set `lr`, `trainer.max_steps` or
             `trainer.max_epochs`. `linear` fits a linear probe.
         backbone_args: Passed on to `timm.create_model`.
@@ -138,7 +139,8 @@ class TrainerSettings:
     Args:
         max_steps: The number of optimizer steps. `auto` grows with the number of images.
         max_epochs: The same in passes over the images. Of the two, the shorter counts.
-        precision: `auto` is bf16 where the hardware has it, fp16 on older GPUs and fp32 on other CPUs.
+        precision: Of the backbone, also when the model predicts. `auto` is bf16 where the hardware has it,
+            fp16 on older GPUs and fp32 on other CPUs.
         compile: Use `torch.compile`. `auto` does for long runs on large images on a GPU. `graph` also replays
             the whole step as a CUDA graph.
         accelerator: `auto` is the GPU, if there is one.

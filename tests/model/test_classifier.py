@@ -54,6 +54,6 @@ def test_a_batch_that_overflows_fp16_is_done_again_in_fp32(finished_run, monkeyp
     classifier, images = Classifier.load(finished_run), torch.randint(256, (3, 8, 8, 1), dtype=torch.uint8)
     classifier.network.backbone[0].weight.data *= 1e6
     expected = classifier.embed(images)
-    monkeypatch.setattr("pu_lightning.model.classifier.embedding_precision", lambda _: torch.float16)
+    monkeypatch.setattr("pu_lightning.model.classifier.number_format", lambda *_: torch.float16)
     assert not classifier._features(images, torch.float16).isfinite().all()
     assert torch.equal(classifier.embed(images), expected)

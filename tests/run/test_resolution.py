@@ -95,7 +95,6 @@ def test_epochs_become_steps():
         "model.augmentation=strong",
         "model.flip=true",
         "data.batch_size=32",
-        "trainer.precision=bf16-mixed",
         "trainer.callbacks=LearningRateMonitor",
         "trainer.max_epochs=2",
         "trainer.gradient_clip_val=1",

@@ -147,7 +147,8 @@ class PUDataModule(LightningDataModule):
                     break
         # Then imitate the teacher.
         if self.targets is None and module.teacher is not None:
-            teacher = Classifier(module.teacher.eval(), self.classes, self.viewer.preprocessing, "the teacher", {})
+            network, precision = module.teacher.eval(), str(module.trainer.precision)
+            teacher = Classifier(network, self.classes, self.viewer.preprocessing, "the teacher", {}, precision)
             self.targets = Targets(teacher, self.loader, self.taught_rows)
         yield from self._drawn(self._imitation_sampler, end)
 

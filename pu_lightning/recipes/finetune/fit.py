@@ -48,7 +48,7 @@ class FineTuning:
             guard=plan.teacher is None,  # The student of another run cannot collapse.
         )
         self.classifier = Classifier(
-            module.student, train.classes, plan.preprocessing, plan.backbone, plan.backbone_args
+            module.student, train.classes, plan.preprocessing, plan.backbone, plan.backbone_args, plan.precision
         )
         module.warm_up_share = choose_warm_up(plan.batch_size)
         module.start_from(train.label_counts, train.num_unlabeled)

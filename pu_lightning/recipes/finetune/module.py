@@ -145,8 +145,7 @@ class PUModule(LightningModule):
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         batch = as_batch(batch, is_held_out=True)
-        with torch.autocast("cpu", enabled=False):  # On a CPU, a saved model predicts in fp32.
-            self.held_out.update(self._scored.head, self._scored(batch.views()), batch)
+        self.held_out.update(self._scored.head, self._scored(batch.views()), batch)
 
     def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
         """p(y | x), for images with or without their labels."""

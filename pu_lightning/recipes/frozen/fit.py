@@ -33,7 +33,7 @@ class FrozenFit:
         head = plan.head(len(train.classes), bool(plan.garbage))
         head.start_from(torch.tensor(train.label_counts), train.num_unlabeled)
         self.classifier = Classifier.create(
-            head, train.classes, plan.preprocessing, plan.backbone, plan.backbone_args, plan.pretrained
+            head, train.classes, plan.preprocessing, plan.backbone, plan.backbone_args, plan.pretrained, plan.precision
         )
 
     def train(self, log: Log) -> Trained:
