@@ -1,15 +1,14 @@
-"""Whether a saved model repeats its run's predictions on another processor, and in faster number formats.
+"""Whether a saved model repeats its run's predictions in other number formats, as another machine would use them.
 
 python -m benchmarks.formats PHOTOS
 """
 
-import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -17,55 +16,54 @@ import torch
 from onnxruntime.quantization import quantize_dynamic
 
 from benchmarks.gpu_check.commands import read_probabilities
-from benchmarks.speed.commands import command, fit
-from benchmarks.speed.inputs import write_pile
+from benchmarks.speed.commands import command, fit, print_cells
+from benchmarks.speed.inputs import class_of, write_pile
 from pu_lightning.model.classifier import Classifier
 
-IMAGES = 300
-# Each of torch's libraries then takes the code that it has for an old processor, and adds up in another order.
-OLD_PROCESSOR = {
-    "ATEN_CPU_CAPABILITY": "default",
-    "ONEDNN_MAX_CPU_ISA": "SSE41",
-    "MKL_CBWR": "COMPATIBLE",
-    "OMP_NUM_THREADS": "1",
-}
+IMAGES, LABELS_EACH = 1000, 25
+Predict = Callable[[torch.Tensor], np.ndarray]
+
+
+def in_torch(classifier: Classifier) -> Predict:
+    return lambda batch: classifier.infer(batch).softmax(dim=1).numpy()
+
+
+def in_onnx(path: Path) -> Predict:
+    session = onnxruntime.InferenceSession(path)
+    return lambda batch: session.run(None, {"images": batch.numpy()})[0]
+
+
+def compare(photos: Path, root: Path) -> None:
+    source, run_dir = write_pile(photos, root / "photos", IMAGES, LABELS_EACH), root / "run"
+    fit(source, run_dir, root / "cache", "--data.image_size=112", "--trainer.accelerator=cpu")
+    command("export", run_dir)
+    quantize_dynamic(run_dir / "model.onnx", root / "int8.onnx", ["MatMul"], per_channel=True)
+    own, classifier = read_probabilities(run_dir / "predictions.csv"), Classifier.load(run_dir)
+    expected, truth = np.stack(list(own.values())), [classifier.classes.index(class_of(id)) for id in own]
+    pixels = torch.from_numpy(np.stack([classifier.preprocessing.decode(source / id) for id in own]))
+    formats = {
+        f"the run's own, {classifier.precision}": in_torch(classifier),
+        "fp32": in_torch(replace(classifier, precision="32-true")),
+        "int8, by ONNX Runtime": in_onnx(root / "int8.onnx"),
+    }
+    for name, predict in formats.items():
+        started = time.perf_counter()
+        found = np.concatenate([predict(batch) for batch in pixels.split(20)])
+        speed, guesses, gaps = (
+            len(found) / (time.perf_counter() - started),
+            found.argmax(1),
+            abs(found - expected).max(1),
+        )
+        shares = [f"{np.mean(rows):.1%}" for rows in (guesses == truth, guesses != expected.argmax(axis=1))]
+        print_cells(photos.name, name, f"{speed:.0f}", *shares, f"{gaps.mean():.1g}; {gaps.max():.1g}")
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as directory:
-        root = Path(directory)
-        source = write_pile(Path(sys.argv[1], "bloodcells"), root / "photos", IMAGES, labels_each=10)
-        fit(source, root / "run", root / "cache", "--data.image_size=112", "--trainer.accelerator=cpu")
-        own, classifier = read_probabilities(root / "run/predictions.csv"), Classifier.load(root / "run")
-        expected = np.stack(list(own.values()))
-        pixels = torch.from_numpy(np.stack([classifier.preprocessing.decode(source / id) for id in own]))
-
-        def row(title: str, found: np.ndarray, speed: str = "") -> None:
-            changed = np.mean(found.argmax(axis=1) != expected.argmax(axis=1))
-            print(f"| {title} | {speed} | {changed:.1%} | {np.abs(found - expected).max():.1g} |", flush=True)
-
-        def timed_row(title: str, predict: Callable[[torch.Tensor], np.ndarray]) -> None:
-            started = time.perf_counter()
-            found = np.concatenate([predict(batch) for batch in pixels.split(20)])
-            row(title, found, f"{len(found) / (time.perf_counter() - started):.0f}")
-
-        def in_torch(batch: torch.Tensor) -> np.ndarray:
-            return classifier.infer(batch).softmax(dim=1).numpy()
-
-        print(
-            "| Computed in | Images/s | Predictions that change | Largest change in a probability |\n|---|---|---|---|"
-        )
-        timed_row("fp32", in_torch)
-        with patch.dict(os.environ, OLD_PROCESSOR | {"CUDA_VISIBLE_DEVICES": ""}):
-            command("predict", root / "run", source, "--output", root / "again.csv")
-        row("fp32, as on an old processor", np.stack(list(map(read_probabilities(root / "again.csv").get, own))))
-
-        command("export", root / "run")
-        quantize_dynamic(root / "run/model.onnx", root / "int8.onnx", ["MatMul"], per_channel=True, reduce_range=True)
-        session = onnxruntime.InferenceSession(root / "int8.onnx")
-        timed_row("int8, by ONNX Runtime", lambda batch: session.run(None, {"images": batch.numpy()})[0])
-        with patch("pu_lightning.model.classifier.embedding_precision", lambda _: torch.bfloat16):
-            timed_row("bf16", in_torch)
+    print_cells("Set", "Format", "Images/s", "Accuracy", "Predictions that change", "Change in p: mean; largest")
+    print("|---" * 6 + "|")
+    for name in ("flowers5", "bloodcells"):
+        with tempfile.TemporaryDirectory() as directory:
+            compare(Path(sys.argv[1], name).absolute(), Path(directory))
 
 
 if __name__ == "__main__":

@@ -17,10 +17,12 @@ from benchmarks.speed.commands import (
     with_test_accuracy,
 )
 from benchmarks.speed.inputs import class_of, write_jpegs, write_pairs, write_pile
+from benchmarks.speed.plain_loops import HAS_BF16
 from pu_lightning.recipes.defaults import DEFAULT_BACKBONE
 from pu_lightning.results.review.questions import write_questions
 
 LARGE = 5000
+HALVES = [False, True][: 1 + HAS_BF16]  # The rival runs as people write it, and again with autocast to bf16.
 
 
 def _with_accuracy(run: Timed, table: Path) -> Timed:
@@ -33,11 +35,11 @@ def folder_to_predictions(photos: Path, root: Path) -> None:
     """With 25 labels a class and no garbage, which is all that the rival can do."""
     for name, count in [("flowers5", 500), ("bloodcells", LARGE)]:
         source, run_dir = write_pile(photos / name, root / name, count, labels_each=25), root / f"cold {name}"
-        rival = plain("frozen_with_sklearn", source=source, backbone=DEFAULT_BACKBONE, size=224, output=root / "a.csv")
+        work = {"source": source, "backbone": DEFAULT_BACKBONE, "size": 224, "output": root / "rival.csv"}
+        rivals = [_with_accuracy(plain("frozen_with_sklearn", half=half, **work), work["output"]) for half in HALVES]
         ours = _with_accuracy(fit(source, run_dir, root / "cache"), run_dir / "predictions.csv")
         in_python = fit_from_python(source, root / f"python {name}", root / "other cache") if count < LARGE else ""
-        rival = _with_accuracy(rival, root / "a.csv")
-        row(f"A folder of {count:,} ({name}) to predictions", rival, ours, in_python, rival.seconds / ours.seconds)
+        row(f"A folder of {count:,} ({name}) to predictions", rivals, ours, in_python)
 
 
 def second_round(photos: Path, root: Path) -> None:
@@ -45,13 +47,13 @@ def second_round(photos: Path, root: Path) -> None:
         source = write_pile(photos / "bloodcells", root / f"{kind} garbage", LARGE, 50, known_share)
         first, table = root / f"first {kind}", root / f"{kind}.csv"
         fit(source, first, root / "cache")
-        row(f"`review` of {LARGE:,} images, {kind} garbage", "", command("review", first, "--output", table))
+        row(f"`review` of {LARGE:,} images, {kind} garbage", [], command("review", first, "--output", table))
         with table.open(newline="", encoding="utf-8-sig") as file:
             lines = list(csv.reader(file))[1:]
         write_questions(table, [[id, class_of(id), *rest] for id, _, *rest in lines])
         ours = fit(source, root / f"second {kind}", root / "cache", f"--data.answers={table}")
         in_python = fit_from_python(source, root / f"python {kind}", root / "cache", answers=str(table))
-        row(f"The second round, {kind} garbage", "", ours, in_python)
+        row(f"The second round, {kind} garbage", [], ours, in_python)
 
 
 def predicting(photos: Path, root: Path) -> None:
@@ -59,11 +61,14 @@ def predicting(photos: Path, root: Path) -> None:
     for size, count, file_size in [(112, 1000, (500, 375)), (112, 200, (4000, 3000)), (224, 200, (4000, 3000))]:
         source, run_dir = write_jpegs(root / f"{size} {count}", count, file_size, looks=10), root / f"{size} px"
         fit(labeled, run_dir, root / "cache", f"--data.image_size={size}")
-        rival = plain("predict_with_timm", source=source, backbone=DEFAULT_BACKBONE, size=size)
+        rivals = [
+            plain("predict_with_timm", source=source, backbone=DEFAULT_BACKBONE, size=size, half=half)
+            for half in HALVES
+        ]
         ours = command("predict", run_dir, source, "--output", source.with_name("new.csv"))
         in_python = from_python(f"pu_lightning.load({str(run_dir)!r}).predict({str(source)!r})")
         work = f"`predict` at {size} px, on {count:,} JPEGs of {file_size[0]} × {file_size[1]}"
-        row(work, rival, ours, in_python, rival.seconds / ours.seconds)
+        row(work, rivals, ours, in_python)
 
 
 def many_classes(photos: Path, root: Path, earlier: str | None) -> None:
@@ -75,11 +80,5 @@ def many_classes(photos: Path, root: Path, earlier: str | None) -> None:
 
     for name, classes in [("eurosat", 100), ("caltech101", 1000)]:
         source = write_pairs(photos / name, photos / "cifar10n", root / f"{classes} classes", classes)
-        ours, rival = fit_stored(source, sys.executable), earlier and fit_stored(source, earlier)
-        row(
-            f"A frozen fit on 20,000 rows of {classes:,} classes",
-            rival or "",
-            ours,
-            "",
-            rival and rival.seconds / ours.seconds,
-        )
+        rivals = [fit_stored(source, earlier)] if earlier else []
+        row(f"A frozen fit on 20,000 rows of {classes:,} classes", rivals, fit_stored(source, sys.executable))

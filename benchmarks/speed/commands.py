@@ -66,5 +66,10 @@ def training_speed(run_dir: Path) -> float:
     return statistics.harmonic_mean(list(filter(None, logged))[1:])
 
 
-def row(work: str, rival: object, ours: object, in_python: object = "", ratio: float | None = None) -> None:
-    print(f"| {work} | {rival} | {ours} | {in_python} | {f'{ratio:.2f}×' if ratio else ''} |", flush=True)
+def row(work: str, rivals: list[Timed], ours: Timed, in_python: Timed | str = "") -> None:
+    ratios = "; ".join(f"{rival.seconds / ours.seconds:.1f}×" for rival in rivals)
+    print_cells(work, "; ".join(map(str, rivals)), ours, in_python, ratios)
+
+
+def print_cells(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

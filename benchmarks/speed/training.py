@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.speed.commands import fit, plain, row, training_speed, with_test_accuracy
+from benchmarks.speed.commands import fit, plain, print_cells, row, training_speed, with_test_accuracy
 from benchmarks.speed.inputs import write_fully_labeled, write_jpegs
 from benchmarks.speed.plain_loops import LR, ON_GPU, WARM_UP_STEPS
 
@@ -37,7 +37,7 @@ def steady_options(backbone: str, size: int, batch: int, steps: int) -> list[str
 
 
 def time_to_accuracy(photos: Path, root: Path) -> None:
-    """Prints ever longer runs of `fit`, up to the first that is as accurate as the rival. Only that gets a ratio."""
+    """Prints ever longer runs of `fit`, up to the first that is as accurate as the rival."""
     for name in ("eurosat", "bloodcells"):
         source = write_fully_labeled(photos / name, root / f"all of {name}")
         steps = RIVAL_EPOCHS * len(list(source.glob("train/*/*"))) // TUNED["batch"]
@@ -47,15 +47,8 @@ def time_to_accuracy(photos: Path, root: Path) -> None:
             run_dir, options = root / f"{name} {epochs}", [f"--model.lr={LR}", f"--trainer.max_epochs={epochs}"]
             ours = fit(source, run_dir, run_dir / "cache", *options_for(**TUNED), *options, "--model.flip=true")
             ours = with_test_accuracy(ours, run_dir)
-            is_as_accurate = ours.accuracy >= rival.accuracy
-            row(
-                f"Fine-tuning on {name} for {epochs} epochs",
-                rival,
-                ours,
-                "",
-                is_as_accurate * rival.seconds / ours.seconds,
-            )
-            if is_as_accurate:
+            row(f"Fine-tuning on {name} for {epochs} epochs", [rival], ours)
+            if ours.accuracy >= rival.accuracy:
                 break
 
 
@@ -68,4 +61,5 @@ def steady_steps(_photos: Path, root: Path) -> None:
             run_dir = root / backbone / way
             fit(source, run_dir, root / "cache", *steady_options(*work), f"--trainer.compile={way}")
             title, speed = f"Training {backbone} at {size} px" + f", `compile` {way}" * ON_GPU, training_speed(run_dir)
-            row(title, f"{alone:,.0f}/s alone; {loop:,.0f}/s in timm's loop", f"{speed:,.0f}/s", "", speed / alone)
+            rivals = f"{alone:,.0f}/s alone; {loop:,.0f}/s in timm's loop"
+            print_cells(title, rivals, f"{speed:,.0f}/s", "", f"{speed / alone:.2f}×; {speed / loop:.2f}×")

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -48,6 +49,20 @@ def test_a_description_that_lacks_a_key_is_named(finished_run, tmp_path, key):
     description.write_text(json.dumps({k: v for k, v in json.loads(description.read_text()).items() if k != key}))
     with pytest.raises(UserError, match=rf"model\.json is damaged \(it lacks '{key}'"):
         Classifier.load(description.parent)
+
+
+@pytest.mark.parametrize(
+    ("precision", "cpu_has_bf16", "is_rounded"),
+    [("bf16-mixed", True, True), ("bf16-mixed", False, False), ("16-mixed", True, False), ("32-true", True, False)],
+)
+def test_a_model_keeps_its_precision_where_that_is_fast(
+    finished_run, tmp_path, monkeypatch, precision, cpu_has_bf16, is_rounded
+):
+    monkeypatch.setattr("pu_lightning.model.precision.has_bf16", lambda _: cpu_has_bf16)
+    classifier = Classifier.load(edited_copy(finished_run, tmp_path, precision=precision))
+    exact, images = replace(classifier, precision="32-true"), torch.randint(256, (3, 8, 8, 1), dtype=torch.uint8)
+    assert torch.equal(classifier.embed(images), exact.embed(images)) != is_rounded
+    assert (classifier.features_fingerprint() == exact.features_fingerprint()) != is_rounded
 
 
 def test_a_batch_that_overflows_fp16_is_done_again_in_fp32(finished_run, monkeypatch):
