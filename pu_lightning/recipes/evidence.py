@@ -140,7 +140,7 @@ class Evidence:
         self.record_counts(rows, F.pad(among_known, (0, logits.shape[1] - among_known.shape[1])), "if_closed")
 
     def record_counts(self, rows: np.ndarray, posterior: Tensor, opinion: str = "best") -> None:
-        """Other opinions are `if_open` and `if_closed`, with and without garbage, and those that start with `fold`."""
+        """Other opinions are `if_closed`, the `other verdict` on garbage, and those that start with `fold`."""
         places, posterior = self._places(rows), posterior.double()
         has_label = self.labels[places] != UNLABELED
         is_open = ~has_label & (self.answers["class"][places] == UNLABELED)

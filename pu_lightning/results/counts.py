@@ -63,9 +63,9 @@ def _deviations(evidence: Evidence) -> np.ndarray:
 
 
 def _if_labels_are_random(evidence: Evidence) -> _Counts:
-    # The verdict against garbage may be wrong, and a backbone may learn its labels by heart. So an interval also
-    # reaches around the count with garbage, and around those from before the backbone was trained.
-    own = [evidence.totals(opinion).pile for opinion in ("best", "uncorrected", "if_open")]
+    # The verdict on garbage may be wrong, and a backbone may learn its labels by heart. So an interval also
+    # reaches around the count under the other verdict, and around those from before the backbone was trained.
+    own = [evidence.totals(opinion).pile for opinion in ("best", "uncorrected", "other verdict")]
     opinions = np.array([*own, *evidence.frozen_piles])
     margins = Z_90 * _deviations(evidence)
     return _Counts(opinions[0], opinions.min(axis=0) - margins, opinions.max(axis=0) + margins)

@@ -4,7 +4,7 @@ import torch
 
 from pu_lightning.heads import UNLABELED, ModifiedSoftmax
 from pu_lightning.recipes.frozen.crossfit import CrossFit
-from pu_lightning.recipes.frozen.views import Training, ViewFitter
+from pu_lightning.recipes.frozen.views import Training, View, ViewFitter
 
 
 def cross_fit_on_blobs(sizes, labels_each, steps=300, **options):
@@ -83,3 +83,12 @@ def test_no_pseudo_label_comes_from_the_labels_of_its_own_fold():
     swapped = np.where((np.arange(300) % 5 == 0) & (LABELS != UNLABELED), 1 - LABELS, LABELS)
     guessed = [fitter_of(labels).pseudo_labels(with_garbage=True).probabilities for labels in (LABELS, swapped)]
     assert [torch.equal(*pair) for pair in zip(*guessed, strict=True)] == [True, False, False, False, False]
+
+
+@pytest.mark.parametrize(("evidence", "is_closed", "plausible"), [(1, True, 2), (4, False, 2), (9, False, 1)])
+def test_a_narrow_verdict_for_garbage_leaves_the_other_plausible(monkeypatch, evidence, is_closed, plausible):
+    monkeypatch.setattr(ViewFitter, "fit", lambda _, closed, **__: View(None, None, evidence * closed))
+    monkeypatch.setattr(ViewFitter, "loss_without_garbage", lambda *_: evidence)
+    cross_fit = CrossFit(ModifiedSoftmax(2, True), np.arange(300), LABELS, seed=0)
+    cross_fit.fit(torch.randn(300, 8), Training(1, may_be_closed=True))
+    assert (cross_fit.is_closed, len(cross_fit.plausible_views)) == (is_closed, plausible)

@@ -25,7 +25,7 @@ class FrozenStart(NamedTuple):
     linear: dict[str, Tensor]
     is_closed: bool
     held_out_loss: float
-    piles: list[list[float]]  # Its counts of the images with no label and no answer: by its verdict, and with garbage.
+    piles: list[list[float]]  # Its counts of the images with no label and no answer: for each plausible view.
 
 
 def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> FrozenStart:
@@ -45,8 +45,7 @@ def fit_frozen_start(embedder: Classifier, data: PUDataModule, plan: Plan) -> Fr
         cross_fit.allow_garbage()
     some = fitted[:: len(fitted) // QUICK_ROWS + 1]
     linear = _nearest_linear_layer(some, cross_fit.logits(some))
-    views = (cross_fit.view, cross_fit.open_view)[: 1 + cross_fit.is_closed]
-    piles = [_count_pile(cross_fit, view, fitted, data.split) for view in views]
+    piles = [_count_pile(cross_fit, view, fitted, data.split) for view in cross_fit.plausible_views]
     return FrozenStart(cross_fit.fitted_head.cpu().state_dict(), linear, cross_fit.is_closed, loss, piles)
 
 

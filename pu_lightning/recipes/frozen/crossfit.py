@@ -45,10 +45,12 @@ class CrossFit:
     def fit(self, features: Tensor, training: Training, report: Report = lambda *_: None) -> None:
         """`features` are those of `sample.rows`. Every rank must call this, and gets the same members."""
         fitted = ranks.on_first(partial(self._fitted, features, training, report), features.device)
-        self.projection, self.open_view, self.view = fitted
+        self.projection, self.view, self.plausible_views = fitted
 
-    def _fitted(self, features: Tensor, training: Training, report: Report) -> tuple[LinearProjection, View, View]:
-        """The projection, the view with garbage, and the view that is believed."""
+    def _fitted(
+        self, features: Tensor, training: Training, report: Report
+    ) -> tuple[LinearProjection, View, list[View]]:
+        """The projection, the view that is believed, and all that may be true. The one with garbage always may."""
         torch.manual_seed(self.seed)
         width, (rows, weights) = features.shape[1], self.sample
         kind = LinearProjection if training.linear else Projection
@@ -60,9 +62,11 @@ class CrossFit:
         open_view = fitter.fit(closed=False, report=report)
         plain = max(_PLAIN_EVIDENCE, _PLAIN_EVIDENCE_PER_LABEL * fitter.num_labeled)
         if not training.may_be_closed or fitter.loss_without_garbage(open_view) > open_view.held_out_loss + plain:
-            return projection, open_view, open_view
+            return projection, open_view, [open_view]
         closed, needed = fitter.fit(closed=True), min(_EVIDENCE, _EVIDENCE_PER_LABEL * fitter.num_labeled)
-        return projection, open_view, open_view if closed.held_out_loss > open_view.held_out_loss + needed else closed
+        evidence = closed.held_out_loss - open_view.held_out_loss
+        plausible = [open_view] if evidence > _EVIDENCE else [open_view, closed]
+        return projection, open_view if evidence > needed else closed, plausible
 
     @property
     def fitted_head(self) -> Head:
@@ -70,11 +74,11 @@ class CrossFit:
 
     @property
     def is_closed(self) -> bool:
-        return self.view is not self.open_view
+        return self.view is not self.plausible_views[0]
 
     def allow_garbage(self) -> None:
         """Sets aside a verdict that there is none."""
-        self.view = self.open_view
+        self.view = self.plausible_views[0]
 
     def held_out_logits(self, features: Tensor, rows: np.ndarray, view: View | None = None) -> Tensor:
         """For each row, from the members that it was held out from."""

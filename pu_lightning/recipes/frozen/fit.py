@@ -72,10 +72,8 @@ class FrozenFit:
             by_fold = cross_fit.logits_by_fold(features)
             unseen = by_fold[cross_fit.folds[rows], torch.arange(len(rows))]
             evidence.record_counts(rows, head.posterior(unseen, labels))
-            if cross_fit.is_closed:
-                evidence.record_counts(
-                    rows, cross_fit.posterior(features, rows, labels, cross_fit.open_view), "if_open"
-                )
+            for view in (view for view in cross_fit.plausible_views if view is not cross_fit.view):
+                evidence.record_counts(rows, cross_fit.posterior(features, rows, labels, view), "other verdict")
             for fold, fold_logits in enumerate(by_fold):
                 evidence.record_counts(rows, head.posterior(fold_logits, labels), f"fold {fold}")
 
