@@ -69,7 +69,7 @@ def main() -> None:
             has_failed |= difference is None or difference > LARGEST_DIFFERENCE
             more = ", status, test, export, sort, review, a second round, a student" * (name in WITH_EVERY_COMMAND)
             print(f"| {name} | fit, predict{more} | {'FAILED' if difference is None else f'{difference:.1g}'} |")
-    sys.exit(has_failed)
+    sys.exit(bool(has_failed))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,8 @@ from tests.helpers import read_csv, run_fit, write_pets
 )
 def test_onnx_matches_predict(tmp_path, model):
     source = write_pets(tmp_path / "pets", size=(90, 70))
-    run_fit(
-        tmp_path / "run", "--model.pretrained", "false", "--data.image_size", "64", source=source, model=model, steps=20
-    )
+    options = ["--model.pretrained", "false", "--data.image_size", "64", "--trainer.precision", "32"]  # As ONNX has it.
+    run_fit(tmp_path / "run", *options, source=source, model=model, steps=20)
     assert cli.main(["export", str(tmp_path / "run")]) == 0
     assert cli.main(["predict", str(tmp_path / "run"), str(source), "--output", str(tmp_path / "out.csv")]) == 0
 

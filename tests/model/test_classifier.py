@@ -68,7 +68,7 @@ def test_a_model_keeps_its_precision_where_that_is_fast(
 def test_a_batch_that_overflows_fp16_is_done_again_in_fp32(finished_run, monkeypatch):
     classifier, images = Classifier.load(finished_run), torch.randint(256, (3, 8, 8, 1), dtype=torch.uint8)
     classifier.network.backbone[0].weight.data *= 1e6
-    expected = classifier.embed(images)
+    expected = replace(classifier, precision="32-true").embed(images)
     monkeypatch.setattr("pu_lightning.model.classifier.number_format", lambda *_: torch.float16)
     assert not classifier._features(images, torch.float16).isfinite().all()
     assert torch.equal(classifier.embed(images), expected)
