@@ -11,7 +11,7 @@ test: .venv/installed
 
 # A worker more than two cores, as the tests of Slurm mostly wait.
 pytest: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 gpu-check: .venv/installed
 	$(BIN)/python -m benchmarks.gpu_check $(PARTS) $(if $(PHOTOS),--photos $(PHOTOS))

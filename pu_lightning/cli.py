@@ -1,12 +1,12 @@
 """The command line. Only the chosen command is imported, so that help comes at once."""
 
 import functools
-import gc
 import importlib
 import os
 import sys
 from types import ModuleType
 
+from pu_lightning import startup
 from pu_lightning.errors import UserError, print_error, require, suggest
 
 COMMANDS = {
@@ -44,10 +44,5 @@ def main(args: list[str]) -> int:
 
 @functools.cache
 def _import(command: str) -> ModuleType:
-    """The libraries make a million objects that are never garbage. Searching those would take a third of the time."""
-    gc.disable()
-    try:
+    with startup.importing():
         return importlib.import_module(f"pu_lightning.commands.{command}")
-    finally:
-        gc.freeze()
-        gc.enable()

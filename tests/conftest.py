@@ -58,3 +58,11 @@ def pretrained(tmp_path_factory):
     file = tmp_path_factory.mktemp("weights") / "model.safetensors"
     safetensors.torch.save_file(timm.create_model("test_convnext", num_classes=0).state_dict(), file)
     return ["--model.backbone", "test_convnext", "--model.weights", file, "--data.image_size", "32"]
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files start first, so that no worker is left with one at the end."""
+    order = ["cluster", "test_gpu_check.py", "test_stand_in.py", "recipes", "results", "distributed"]
+    items.sort(
+        key=lambda item: min((order.index(part) for part in item.path.parts if part in order), default=len(order))
+    )

@@ -16,7 +16,7 @@ LAYERS = [
     {"data"},
     {"model"},
     {"heads", "mix_ups"},
-    {"distributed", "errors", "interruptions", "ranks", "storage", "terminal"},
+    {"distributed", "errors", "interruptions", "startup", "ranks", "storage", "terminal"},
 ]
 PACKAGE = ROOT / "pu_lightning"
 SOURCES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

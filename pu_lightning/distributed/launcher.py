@@ -18,7 +18,7 @@ from typing import Any
 import cloudpickle
 import torch
 
-from pu_lightning import interruptions
+from pu_lightning import interruptions, startup
 from pu_lightning.distributed import gpus
 from pu_lightning.distributed.meeting import LostRank, Report, meeting
 from pu_lightning.distributed.placement import Placement, find_placement
@@ -144,7 +144,9 @@ def _serve(directory: Path) -> None:
     interruptions.listen()
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     try:
-        result = pickle.loads((directory / "task").read_bytes())(report=report)
+        with startup.importing():
+            task = pickle.loads((directory / "task").read_bytes())
+        result = task(report=report)
     except (UserError, OSError) as error:
         report(error)
         sys.exit(1)
