@@ -101,6 +101,11 @@ class Evidence:
     def looks_picked(self) -> bool:
         return self.picking is not None and self.picking.noticed
 
+    @property
+    def has_another_verdict(self) -> bool:
+        """Whether the test for garbage left both answers plausible."""
+        return "other verdict" in self._totals
+
     def totals(self, opinion: str = "best") -> Totals:
         """The `best` opinion is out of fold where possible. It stands in for any that the recipe did not give."""
         return Totals(*self._totals.get(opinion, self._totals["best"]).cpu().numpy())

@@ -15,7 +15,13 @@ NEARLY_NONE_LABELED = 2e-4
 FOLDS_DISAGREE = 0.08
 
 
-def caveats(summary: dict[str, Any], has_pile: bool, fold_spread: np.ndarray, garbage_is_empty: bool) -> Iterator[str]:
+def caveats(
+    summary: dict[str, Any],
+    has_pile: bool,
+    fold_spread: np.ndarray,
+    garbage_is_empty: bool,
+    garbage_is_doubtful: bool = False,
+) -> Iterator[str]:
     classes = np.array(list(summary["labels"]), dtype=object)
     if scarce := some_of(classes[np.array(list(summary["labels"].values())) < FEW_LABELS]):
         yield f"Under {FEW_LABELS} labels for {scarce}: too few to trust the results for them. Label more."
@@ -44,6 +50,11 @@ def caveats(summary: dict[str, Any], has_pile: bool, fold_spread: np.ndarray, ga
         yield (
             f"The labels show no clear sign of images outside the known classes, so nothing is called {OTHER}. "
             "If you know of some, pass --model.garbage true."
+        )
+    elif garbage_is_doubtful:
+        yield (
+            f"So few labels only just show that there are images outside the known classes, so all of {OTHER} may be "
+            "a mistake. Label more, or pass --model.garbage true or false if you know."
         )
 
 

@@ -51,6 +51,8 @@ def summarise(
         "diagnostics": scores[-1].diagnostics,
     }
     has_pile = bool(evidence.in_pile.any())
-    found = caveats(summary, has_pile, spread_over_folds(evidence), evidence.garbage_is_empty)
+    found = caveats(
+        summary, has_pile, spread_over_folds(evidence), evidence.garbage_is_empty, evidence.has_another_verdict
+    )
     first = [NOTHING_LEARNED] if summary["learned_nothing"] else []
     return summary | {"warnings": [*first, *warnings, *found]}

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import subprocess
 
@@ -86,3 +87,12 @@ def test_a_small_folder_trains_on_pretrained_weights(tmp_path):
         pytest.skip("needs the Hugging Face hub")
     assert "resnet18.a1_in1k, frozen" in done.stdout, done.stderr
     assert json.loads((tmp_path / "run/summary.json").read_text())["metrics"]["test/accuracy"] > 0.9
+
+
+def test_a_narrow_verdict_for_garbage_is_said_and_widens_the_interval(tmp_path, monkeypatch):
+    for name in ("_EVIDENCE", "_PLAIN_EVIDENCE"):
+        monkeypatch.setattr(f"pu_lightning.recipes.frozen.crossfit.{name}", math.inf)
+    summary = run_fit(tmp_path, model=["--model.frozen", "true", "--model.backbone", "pixels"], steps=60)
+    garbage = summary["unlabeled_counts"]["(other)"]
+    assert garbage["low"] == 0 < 500 < garbage["estimate"]
+    assert any("only just show" in warning for warning in summary["warnings"])
