@@ -191,7 +191,7 @@ def test_the_loop_in_the_readme(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_pets(tmp_path / "photos", labeled=15, unlabeled=50)
     write_images(tmp_path / "new_photos", "cat.png")
-    commands = re.findall(r"^python -m pu_lightning (.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    commands = re.findall(r"^python -m pu_lightning (.*)", (ROOT / "docs/walkthrough.md").read_text(), re.MULTILINE)
     for name, *args in (shlex.split(command, comments=True) for command in commands):
         assert cli.main([name, *args, *(PIXELS if name == "fit" else [])]) == 0
         if name == "review":
