@@ -85,12 +85,8 @@ def test_no_pseudo_label_comes_from_the_labels_of_its_own_fold():
     assert [torch.equal(*pair) for pair in zip(*guessed, strict=True)] == [True, False, False, False, False]
 
 
-@pytest.mark.parametrize(
-    ("evidence", "share", "is_closed", "plausible"),
-    [(1, 0.2, True, 2), (4, 0.2, False, 2), (4, 0.6, True, 2), (9, 0.99, False, 1)],
-)
-def test_the_verdict_on_garbage_follows_the_evidence_and_the_claim(monkeypatch, evidence, share, is_closed, plausible):
-    monkeypatch.setattr(ViewFitter, "garbage_share", lambda *_: share)
+@pytest.mark.parametrize(("evidence", "is_closed", "plausible"), [(1, True, 2), (4, False, 2), (9, False, 1)])
+def test_a_narrow_verdict_for_garbage_leaves_the_other_plausible(monkeypatch, evidence, is_closed, plausible):
     monkeypatch.setattr(ViewFitter, "fit", lambda _, closed, **__: View(None, None, evidence * closed))
     monkeypatch.setattr(ViewFitter, "loss_without_garbage", lambda *_: evidence)
     cross_fit = CrossFit(ModifiedSoftmax(2, True), np.arange(300), LABELS, seed=0)

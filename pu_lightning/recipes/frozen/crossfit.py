@@ -1,6 +1,5 @@
 """Fits a head on features, such that every row can be scored by networks that never saw its label."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -17,8 +16,6 @@ from pu_lightning.recipes.frozen.views import Report, Training, View, ViewFitter
 
 # How much held-out log-likelihood garbage must gain to be believed in. Very few labels can only show so much.
 _EVIDENCE, _EVIDENCE_PER_LABEL = 7.0, 0.06
-# Real garbage confines the labels to the rest of the pile, so the more of it is claimed, the more each label must gain.
-_SHARE_OF_FULL_EVIDENCE = 0.15
 # Past both of these, it is so plain that no members are trained to argue against it.
 _PLAIN_EVIDENCE, _PLAIN_EVIDENCE_PER_LABEL = 35.0, 0.02
 _MAX_ROWS = 60_000  # Of labeled rows, and again of unlabeled ones. Their features are held in memory.
@@ -66,8 +63,7 @@ class CrossFit:
         plain = max(_PLAIN_EVIDENCE, _PLAIN_EVIDENCE_PER_LABEL * fitter.num_labeled)
         if not training.may_be_closed or fitter.loss_without_garbage(open_view) > open_view.held_out_loss + plain:
             return projection, open_view, [open_view]
-        closed, if_real = fitter.fit(closed=True), -math.log(max(1 - fitter.garbage_share(open_view), 1e-6))
-        needed = min(_EVIDENCE, max(_EVIDENCE_PER_LABEL, _SHARE_OF_FULL_EVIDENCE * if_real) * fitter.num_labeled)
+        closed, needed = fitter.fit(closed=True), min(_EVIDENCE, _EVIDENCE_PER_LABEL * fitter.num_labeled)
         evidence = closed.held_out_loss - open_view.held_out_loss
         plausible = [open_view] if evidence > _EVIDENCE else [open_view, closed]
         return projection, open_view if evidence > needed else closed, plausible

@@ -108,13 +108,6 @@ class ViewFitter:
             1
         ]
 
-    def garbage_share(self, view: View) -> float:
-        """Of the pile."""
-        places = np.flatnonzero(self.labels == UNLABELED)
-        places = places[:: len(places) // _RANKED_PILE + 1]
-        chunks = self._unseen_logits(view.ensemble, places)
-        return sum(view.blend(each).softmax(dim=1)[:, -1].sum().item() for each in chunks) / max(len(places), 1)
-
     def sampler_without(self, fold: int) -> Sampler:
         places, num_labels = np.flatnonzero(self.folds != fold), self.head.num_labels
         makes_up = count_outcomes(self.labels, num_labels) / count_outcomes(self.labels[places], num_labels).clip(min=1)
