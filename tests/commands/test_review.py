@@ -186,7 +186,7 @@ def test_other_is_a_label_in_folders(tmp_path, capsys):
     assert "known to be (other)" in error_of(closed, capsys)
 
 
-def test_the_loop_in_the_readme(tmp_path, monkeypatch):
+def test_the_walk_through(tmp_path, monkeypatch):
     """As written, but for the backbone, which would need a download."""
     monkeypatch.chdir(tmp_path)
     write_pets(tmp_path / "photos", labeled=15, unlabeled=50)
