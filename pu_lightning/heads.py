@@ -281,14 +281,14 @@ class ModifiedSoftmax(Head):
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Most of a label's column of the table is one number, so it need not be spelled out for each row."""
-        if not self.floor:  # Then a probability may be too small for anything but logs.
+        # With no floor, a probability may be too small for anything but logs. A subclass may have another table.
+        if not self.floor or type(self).log_table is not ModifiedSoftmax.log_table:
             return super().forward(logits, labels)
         p, given, totals = logits.float().softmax(dim=1), labels.clamp(min=0), self._log_totals().exp()
         is_known = torch.arange(self.num_classes, device=p.device) < self.num_labels
         with torch.autocast(p.device.type, enabled=False):
-            unlabeled, known, garbage = (
-                torch.stack([self._log_unlabeled().exp(), is_known / totals, ~is_known / totals]) @ p.T
-            )
+            columns = torch.stack([self._log_unlabeled().exp(), is_known / totals, ~is_known / totals])
+            unlabeled, known, garbage = columns.float() @ p.T
         # The exceptions are the label's own class, and its look-alikes.
         a, g = self.log_a.exp(), self.log_g.exp()
         exceptions = torch.cat([torch.arange(self.num_labels, device=p.device)[:, None], self.look_alikes], dim=1)

@@ -135,3 +135,14 @@ def test_a_planted_floor_is_recovered():
     head = fit_on_blobs(WITH_FLOOR(2, True), table)
     assert_close(head.log_table(torch.tensor([0, 1, UNLABELED])).exp().T, torch.tensor(table), atol=0.02, rtol=0)
     assert head.wrong_label_rate().tolist() == pytest.approx([0.2, 0.2], abs=0.03)
+
+
+def test_the_loss_follows_a_subclass_s_table_and_takes_doubles():
+    class Halved(ModifiedSoftmax):
+        def log_table(self, labels):
+            return super().log_table(labels) - math.log(2)
+
+    logits, labels = torch.randn(3, 4), torch.tensor([0, 2, UNLABELED])
+    usual = ModifiedSoftmax(3, True)(logits, labels)
+    assert_close(Halved(3, True)(logits, labels), usual + math.log(2))
+    assert_close(ModifiedSoftmax(3, True).double()(logits.double(), labels).float(), usual)
