@@ -62,7 +62,7 @@ def pretrained(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The slow files start first, so that no worker is left with one at the end."""
-    order = ["cluster", "test_gpu_check.py", "test_stand_in.py", "recipes", "results", "distributed"]
+    order = ["cluster", "test_stand_in.py", "recipes", "test_gpu_check.py", "results", "distributed"]
     items.sort(
         key=lambda item: min((order.index(part) for part in item.path.parts if part in order), default=len(order))
     )

@@ -72,6 +72,7 @@ def test_export_stays_on_the_cpu(tmp_path, finished_run):
 @pytest.mark.parametrize("recipe", ["one_gpu", "many_nodes"])
 def test_the_shipped_recipes_with_a_small_backbone(tmp_path, gpu, pretrained, recipe):
     config = ["--config", ROOT / f"configs/{recipe}.yaml", *pretrained, "--data.batch_size", "16"]
+    config += ["--model.garbage", "true"]  # The test for garbage would double the time.
     assert run_fit(tmp_path / "run", source=write_pets(tmp_path / "pets", 15, 20), model=config)["unlabeled_counts"]
     assert gpu.operations
 
