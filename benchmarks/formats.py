@@ -49,11 +49,8 @@ def compare(photos: Path, root: Path) -> None:
     for name, predict in formats.items():
         started = time.perf_counter()
         found = np.concatenate([predict(batch) for batch in pixels.split(20)])
-        speed, guesses, gaps = (
-            len(found) / (time.perf_counter() - started),
-            found.argmax(1),
-            abs(found - expected).max(1),
-        )
+        speed = len(found) / (time.perf_counter() - started)
+        guesses, gaps = found.argmax(axis=1), abs(found - expected).max(axis=1)
         shares = [f"{np.mean(rows):.1%}" for rows in (guesses == truth, guesses != expected.argmax(axis=1))]
         print_cells(photos.name, name, f"{speed:.0f}", *shares, f"{gaps.mean():.1g}; {gaps.max():.1g}")
 

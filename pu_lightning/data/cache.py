@@ -1,9 +1,8 @@
 """The cache folder, through which a run opens its images."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 
 from pu_lightning import ranks
+from pu_lightning.data import parts
 from pu_lightning.data.images import Images, SomeImages
 from pu_lightning.data.keys import image_keys
 from pu_lightning.data.loader import Loader
@@ -19,12 +19,12 @@ from pu_lightning.data.splits import Split
 from pu_lightning.data.store import Embedder, ImageStore
 from pu_lightning.errors import UserError, require, some_of
 from pu_lightning.model.preprocessing import Preprocessing
-from pu_lightning.storage import digest, write_text
+from pu_lightning.storage import digest
 from pu_lightning.terminal import Warnings
 
 DEFAULT_CACHE_DIR = "~/.cache/pu_lightning"
 MAX_UNREADABLE_SHARE = 0.01
-_VERDICTS_VERSION = "2"  # Raise it when the trial or the test for garbage changes.
+_VERDICTS_VERSION = "3"  # Raise it when the trial or the test for garbage changes.
 
 
 class Cache:
@@ -54,14 +54,9 @@ class Cache:
 
     def remembered(self, about: Iterable[Any], compute: Callable[[], list[float]]) -> list[float]:
         """Figures that take seconds to find. `about` is all that they depend on. Every rank must call this."""
-        path, kept = self.directory / "verdicts" / f"{digest(_VERDICTS_VERSION, *about)}.json", None
-        with suppress(OSError, ValueError):
-            kept = json.loads(path.read_bytes())
-        if all(ranks.from_all(kept is not None)):
-            return ranks.from_first(kept or [])
-        figures = compute()
-        write_text(path, json.dumps(figures), contested=True)
-        return figures
+        path = self.directory / "verdicts" / f"{digest(_VERDICTS_VERSION, *about)}.npz"
+        kept = ranks.from_first(parts.recall(path))  # All must agree on whether to compute.
+        return (kept or parts.keep(path, {"figures": np.array(compute())}, contested=True))["figures"].tolist()
 
     def open(
         self,

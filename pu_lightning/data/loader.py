@@ -82,10 +82,8 @@ class Loader:
             for part in parts:
                 own, done = np.concatenate(part), bar.n
                 about = (own, self.store.keys[own], self.split.labels[own], self.split.answers[own].tobytes())
-                yield (
-                    own,
-                    remembered(folder and folder / f"{digest(*about)}.npz", partial(work, self._loaded(part, bar))),
-                )
+                path = folder and folder / f"{digest(*about)}.npz"
+                yield own, remembered(path, partial(work, self._loaded(part, bar)))
                 bar.update(done + len(own) - bar.n)
 
     def _loaded(self, batches: list[np.ndarray], bar: tqdm) -> Iterator[Loaded]:

@@ -17,9 +17,17 @@ def remembered(path: Path | None, compute: Callable[[], Arrays], contested: bool
     """What `compute` gave an earlier attempt, or else what it gives now. The name must say all that it depends on."""
     if path is None:
         return compute()
+    return recall(path) or keep(path, compute(), contested)
+
+
+def recall(path: Path) -> Arrays | None:
+    """None if the file is missing or damaged."""
     with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(path) as saved:
         return dict(saved)
-    arrays = compute()
+    return None
+
+
+def keep(path: Path, arrays: Arrays, contested: bool = False) -> Arrays:
     with atomic_write(path, contested) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays

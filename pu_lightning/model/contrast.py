@@ -44,9 +44,9 @@ def common_range(ranges: Sequence[Range]) -> Range:
 def range_by_type(values: np.ndarray) -> Range:
     """The guess with which models of format 1 were trained."""
     peak = np.nan_to_num(values).max()
-    return 0, 65535 if values.dtype == np.uint16 or peak > 255 else 1 if kind_of(
-        values
-    ) == "float" and peak < 2 else 255
+    if values.dtype == np.uint16 or peak > 255:
+        return 0, 65535
+    return 0, 1 if kind_of(values) == "float" and peak < 2 else 255
 
 
 def to_bytes(values: np.ndarray, black: float, white: float) -> np.ndarray:

@@ -53,7 +53,7 @@ def caveats(
         )
     elif garbage_is_doubtful:
         yield (
-            f"So few labels only just show that there are images outside the known classes, so all of {OTHER} may be "
+            f"The labels only just show that there are images outside the known classes, so all of {OTHER} may be "
             "a mistake. Label more, or pass --model.garbage true or false if you know."
         )
 

@@ -56,11 +56,8 @@ def collect_gallery(evidence: Evidence, images: Images, plan: Plan) -> Gallery:
         for row, given, suggested, p_wrong in itertools.islice(rank_suspects(evidence), NUM_SUSPECTS)
         if p_wrong >= SUSPECT
     ]
-    guesses, sureness, rng = (
-        evidence.table["best_guess"],
-        evidence.table["best_guess_p"],
-        np.random.default_rng(plan.seed),
-    )
+    guesses, sureness = evidence.table["best_guess"], evidence.table["best_guess_p"]
+    rng = np.random.default_rng(plan.seed)
     is_open = evidence.in_pile & (evidence.answers["class"] == UNLABELED)
     sizes, finds = np.bincount(guesses[is_open], minlength=len(evidence.classes)), {}
     largest = np.argsort(-sizes, kind="stable")[:MAX_CLASSES]

@@ -36,8 +36,8 @@ class Facts:
     images: Appearance
     teacher: Classifier | None = None
     own_weights: tuple[str, dict[str, Any]] | None = None  # The timm name and the arguments that load them.
-    trial: Trial | None = None
     has_known_garbage: bool = False  # Some label or answer is (other).
+    trial: Trial | None = None
 
     @classmethod
     def of(cls, train: Split, settings: Settings) -> Self:
@@ -48,7 +48,7 @@ class Facts:
         own_weights = with_own_weights(model.backbone, model.backbone_args or {}, model.weights) if has_own else None
         has_known_garbage = bool((train.answers["class"] == len(train.classes)).any())
         return cls(
-            train.classes, train.num_labeled, train.num_unlabeled, images, teacher, own_weights, None, has_known_garbage
+            train.classes, train.num_labeled, train.num_unlabeled, images, teacher, own_weights, has_known_garbage
         )
 
     @property

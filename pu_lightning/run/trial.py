@@ -46,9 +46,6 @@ def try_against_pixels(plan: Plan, facts: Facts, train: Split, cache: Cache) -> 
 
     pixels = choose_preprocessing(PIXELS, {}, False, PIXELS_SIZE, facts.images)
     candidates = [plan, replace(plan, backbone=PIXELS, pretrained=False, preprocessing=pixels)]
-    about = (
-        str((plan.backbone, plan.preprocessing, plan.precision, plan.seed)),
-        cache.keys(train.images),
-        train.labels,
-    )
+    settings = str((plan.backbone, plan.preprocessing, plan.precision, plan.seed))
+    about = (settings, cache.keys(train.images), train.labels)
     return Trial(len(rows), *cache.remembered(about, lambda: [gain(each) for each in candidates]))

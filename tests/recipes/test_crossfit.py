@@ -85,10 +85,29 @@ def test_no_pseudo_label_comes_from_the_labels_of_its_own_fold():
     assert [torch.equal(*pair) for pair in zip(*guessed, strict=True)] == [True, False, False, False, False]
 
 
-@pytest.mark.parametrize(("evidence", "is_closed", "plausible"), [(1, True, 2), (4, False, 2), (9, False, 1)])
-def test_a_narrow_verdict_for_garbage_leaves_the_other_plausible(monkeypatch, evidence, is_closed, plausible):
+SHARED, SCATTERED = torch.eye(5)[0].expand(5, 5), torch.eye(5)  # A fifth of the pile is garbage to each fold.
+
+
+@pytest.mark.parametrize(
+    ("evidence", "by_fold", "is_closed", "plausible"),
+    [
+        (9, SCATTERED, False, 1),
+        (4, SCATTERED, True, 2),
+        (-4, SHARED, False, 2),
+        (4, SHARED / 4, True, 2),
+        (-9, SHARED, True, 2),
+    ],
+)
+def test_the_folds_decide_on_garbage_where_the_likelihood_cannot(monkeypatch, evidence, by_fold, is_closed, plausible):
     monkeypatch.setattr(ViewFitter, "fit", lambda _, closed, **__: View(None, None, evidence * closed))
     monkeypatch.setattr(ViewFitter, "loss_without_garbage", lambda *_: evidence)
+    monkeypatch.setattr(ViewFitter, "garbage_by_fold", lambda *_: by_fold)
     cross_fit = CrossFit(ModifiedSoftmax(2, True), np.arange(300), LABELS, seed=0)
     cross_fit.fit(torch.randn(300, 8), Training(1, may_be_closed=True))
     assert (cross_fit.is_closed, len(cross_fit.plausible_views)) == (is_closed, plausible)
+
+
+@pytest.mark.parametrize("garbage", [300, 0])
+def test_five_labels_a_class_tell_whether_there_is_garbage(garbage):
+    cross_fit, _ = cross_fit_on_blobs((300, 300, garbage), labels_each=5, steps=100)
+    assert cross_fit.is_closed == (not garbage)

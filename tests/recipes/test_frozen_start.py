@@ -72,7 +72,7 @@ def test_features_too_weak_to_show_garbage_do_not_rule_it_out(tmp_path, pretrain
 
 
 def test_an_interval_allows_for_a_wrong_verdict_against_garbage_also_after_resuming(tmp_path, pretrained, monkeypatch):
-    for name in ("_EVIDENCE", "_EVIDENCE_PER_LABEL", "_PLAIN_EVIDENCE"):
+    for name in ("_EVIDENCE", "_LEAST_GARBAGE", "_PLAIN_EVIDENCE"):
         monkeypatch.setattr(f"pu_lightning.recipes.frozen.crossfit.{name}", math.inf)
     monkeypatch.setattr(
         "pu_lightning.recipes.finetune.start.fit_frozen_start",

@@ -49,7 +49,7 @@ class MostlyWrong(StandardSoftmax):
 def test_a_new_head_with_a_floor_judges_the_labels_itself(tmp_path, model):
     head = ["--model.head", "tests.results.test_suspects.MostlyWrong"]
     own, floorless = (
-        run_fit(tmp_path / name, *args, "--model.garbage", "false", model=model, steps=100)["wrong_labels"]
+        run_fit(tmp_path / name, *args, model=model, steps=100)["wrong_labels"]
         for name, args in [("own", head), ("floorless", ["--model.head", "StandardSoftmax"])]
     )
     assert own > 3 * floorless  # That one is judged through the default floor, and these labels are right.

@@ -35,9 +35,8 @@ def read_sheets(name: str, content: bytes, names_an_image: NamesAnImage | None =
     for sheet in found:
         is_label_studio = all(find_column([title], sheet.columns) for title in ("annotation_id", "lead_time"))
         for title in list(sheet.columns):
-            if (is_label_studio and find_column(_LABEL_STUDIO_OWN, [title])) or title.startswith(
-                "Unnamed: "
-            ):  # pandas's index.
+            is_pandas_index = title.startswith("Unnamed: ")
+            if is_pandas_index or (is_label_studio and find_column(_LABEL_STUDIO_OWN, [title])):
                 del sheet.columns[title]
     return found
 

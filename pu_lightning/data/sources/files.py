@@ -115,16 +115,14 @@ class Listing:
         return [f"Ignored {len(ignored):,} other file{'s' * (len(ignored) > 1)}: {some_of(kinds)}"] if ignored else []
 
     def _scan(self, folder: Folder, path: Path, prefix: str, ancestors: tuple[Path, ...]) -> None:
-        ancestors = (*ancestors, path.resolve())
+        ancestors = (*ancestors, path.resolve())  # Links may lead in a circle.
         for entry in _entries(path):
             name = entry.name
             # A broken link counts as a file, to be reported as unreadable.
             if entry.is_file(follow_symlinks=False) or not (path / name).is_dir():
                 is_image = name.lower().endswith(IMAGE_SUFFIXES) or ("." not in name and _opens(path / name))
                 (folder.files if is_image else folder.others).append(prefix + name)
-            elif (path / name).resolve() not in ancestors and not _holds_runs(
-                path / name
-            ):  # Links may lead in a circle.
+            elif (path / name).resolve() not in ancestors and not _holds_runs(path / name):
                 self._scan(folder.below([name]), path / name, f"{prefix}{name}/", ancestors)
         may_hold_classes = not prefix or split_named(path.name) not in (None, "unlabeled")
         is_beside_classes = may_hold_classes and folder.has_subfolders() and not self.every_archive

@@ -69,10 +69,8 @@ class _Rows:
 
     def add(self, table: Table, choices: Choices) -> None:
         sheet, with_images = table.sheet, image_columns(table.sheet, self.finder)
-        image_column, split_column = (
-            self._image_column(sheet, with_images, choices),
-            find_column(["split"], sheet.columns),
-        )
+        image_column = self._image_column(sheet, with_images, choices)
+        split_column = find_column(["split"], sheet.columns)
         earlier = len(self.files)
         for row, cell in enumerate(sheet.columns[image_column]):
             said = split_in_cell(sheet.columns[split_column][row], sheet.where(row)) if split_column else None

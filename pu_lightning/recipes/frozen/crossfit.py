@@ -14,9 +14,10 @@ from pu_lightning.model.network import Network
 from pu_lightning.recipes.frozen.ensemble import FOLDS
 from pu_lightning.recipes.frozen.views import Report, Training, View, ViewFitter, hidden_units, rows_per_chunk
 
-# How much held-out log-likelihood garbage must gain to be believed in. Very few labels can only show so much.
-_EVIDENCE, _EVIDENCE_PER_LABEL = 7.0, 0.06
-# Past both of these, it is so plain that no members are trained to argue against it.
+_EVIDENCE = 7.0  # A gap in held-out log-likelihood that settles whether there is garbage.
+# Short of that, garbage must be this share of the pile, and this much of its variance must be common to the folds.
+_LEAST_GARBAGE, _AGREEMENT = 0.1, 0.8
+# Past both of these, garbage is so plain that no members are trained to argue against it.
 _PLAIN_EVIDENCE, _PLAIN_EVIDENCE_PER_LABEL = 35.0, 0.02
 _MAX_ROWS = 60_000  # Of labeled rows, and again of unlabeled ones. Their features are held in memory.
 
@@ -63,10 +64,12 @@ class CrossFit:
         plain = max(_PLAIN_EVIDENCE, _PLAIN_EVIDENCE_PER_LABEL * fitter.num_labeled)
         if not training.may_be_closed or fitter.loss_without_garbage(open_view) > open_view.held_out_loss + plain:
             return projection, open_view, [open_view]
-        closed, needed = fitter.fit(closed=True), min(_EVIDENCE, _EVIDENCE_PER_LABEL * fitter.num_labeled)
+        closed = fitter.fit(closed=True)
         evidence = closed.held_out_loss - open_view.held_out_loss
-        plausible = [open_view] if evidence > _EVIDENCE else [open_view, closed]
-        return projection, open_view if evidence > needed else closed, plausible
+        if evidence > _EVIDENCE:
+            return projection, open_view, [open_view]
+        has_garbage = evidence > -_EVIDENCE and _folds_agree(fitter.garbage_by_fold(open_view))
+        return projection, open_view if has_garbage else closed, [open_view, closed]
 
     @property
     def fitted_head(self) -> Head:
@@ -116,3 +119,8 @@ class CrossFit:
         network.linear.load_state_dict({"weight": weight, "bias": bias})
         network.head.load_state_dict(blend.head.state_dict())
         network.requires_grad_(False)
+
+
+def _folds_agree(garbage: Tensor) -> bool:
+    """Real garbage stays where it is. What chance has left without a label moves with the labels that a fold sees."""
+    return bool(garbage.mean() > _LEAST_GARBAGE and garbage.mean(dim=0).var() > _AGREEMENT * garbage.var())

@@ -79,5 +79,5 @@ def _fit_judge(embedder: Classifier, loader: Loader, plan: Plan) -> tuple[CrossF
     head.cpu().requires_grad_().start_from(torch.tensor(split.label_counts), split.num_unlabeled)
     judge = CrossFit(head, loader.rows, split.labels, plan.seed, (QUICK_ROWS, _PILE_ROWS))
     features = embed_rows(embedder, loader, judge.sample.rows)
-    judge.fit(features, Training(min(plan.max_steps, QUICK_STEPS), show_progress=plan.enable_progress_bar))
+    judge.fit(features, Training(QUICK_STEPS, show_progress=plan.enable_progress_bar))
     return judge, features

@@ -157,10 +157,8 @@ def _evened_out(logits: Tensor, label_counts: Tensor) -> Tensor:
 
 def _k_means(points: Tensor, weights: Tensor, count: int) -> Tensor:
     """Each point's weight, in the column of its cluster."""
-    means, weighted = (
-        points[torch.multinomial(weights + 1e-9, count)],
-        F.pad(points, (0, 1), value=1) * weights[:, None],
-    )
+    means = points[torch.multinomial(weights + 1e-9, count)]
+    weighted = F.pad(points, (0, 1), value=1) * weights[:, None]
     for _ in range(8):
         closest = torch.addmm(-means.square().sum(dim=1) / 2, points, means.T).argmax(dim=1)
         sums = weighted.new_zeros(count, weighted.shape[1]).index_add_(0, closest, weighted)

@@ -100,13 +100,19 @@ class ViewFitter:
                 self._learn_labels_on_garbage(ensemble)
             if step % _STEPS_PER_REPORT == 0 or step == training.steps:
                 report({"train/loss": loss.item()}, step)
-        return View(ensemble.requires_grad_(False), *self._blend(ensemble))
+        return View(ensemble.requires_grad_(False), *self._blend(ensemble.head, self._logits_to_blend(ensemble)))
 
     def loss_without_garbage(self, view: View) -> float:
         """That of the same members, if they may only choose among the known classes."""
-        return self._blend(view.ensemble, lambda logits: F.pad(logits[..., :-1].log_softmax(-1), (0, 1), value=NEVER))[
-            1
-        ]
+        among_known = self._logits_to_blend(view.ensemble)[..., :-1].log_softmax(dim=-1)
+        _, loss = self._blend(view.ensemble.head, F.pad(among_known, (0, 1), value=NEVER))
+        return loss
+
+    def garbage_by_fold(self, view: View) -> Tensor:
+        """Its probability for a sample of the pile, with a row for each fold."""
+        places = self._subsample((0, _RANKED_PILE)).rows
+        chunks = self.points[places[self.labels[places] == UNLABELED]].split(rows_per_chunk(self.head))
+        return torch.cat([view.blend(view.ensemble(chunk)).softmax(dim=2)[..., -1] for chunk in chunks], dim=1)
 
     def sampler_without(self, fold: int) -> Sampler:
         places, num_labels = np.flatnonzero(self.folds != fold), self.head.num_labels
@@ -148,18 +154,22 @@ class ViewFitter:
             margins = torch.cat([each[:, -1] - each[:, :-1].logsumexp(dim=1) for each in logits])
             ensemble.head.learn_labels_on_garbage(margins, self.outcomes[places], weights)
 
-    def _blend(self, ensemble: Ensemble, alter: Callable[[Tensor], Tensor] = lambda x: x) -> tuple[Blend, float]:
-        """And its loss."""
+    @cached_property
+    def _blended_sample(self) -> Sample:
         limit = _MAX_BLENDED_LOGITS // self.head.num_classes
-        places, weights = self._subsample((limit, limit))
-        logits = torch.cat([alter(each) for each in self._unseen_logits(ensemble, places)], dim=1)
+        return self._subsample((limit, limit))
+
+    def _logits_to_blend(self, ensemble: Ensemble) -> Tensor:
+        return torch.cat([*self._unseen_logits(ensemble, self._blended_sample.rows)], dim=1)
+
+    def _blend(self, head: Head, logits: Tensor) -> tuple[Blend, float]:
+        """And its loss."""
+        places, weights = self._blended_sample
         # A handful of labels cannot move these far, and that is when pseudo-labels help most.
         trust = self.has_pseudo_labels * _TRUST * self.head.num_labels / self.num_labeled
         shares = [1 + trust * each.pseudo_labels**0.5 for each in self.regularisers]
-        blend = Blend(shares, ensemble.head).to(logits.device)
-        return blend, blend.fit(
-            logits, self.outcomes[places], torch.from_numpy(weights[self.labels[places]]).to(logits)
-        )
+        blend, row_weights = Blend(shares, head).to(logits.device), torch.from_numpy(weights[self.labels[places]])
+        return blend, blend.fit(logits, self.outcomes[places], row_weights.to(logits))
 
     def _subsample(self, limits: tuple[int, int]) -> Sample:
         """Of places, weighted to stand for all rows."""
