@@ -1,7 +1,9 @@
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import pytest
 
@@ -26,6 +28,18 @@ def finished_run(tmp_path_factory):
     run_dir = tmp_path_factory.mktemp("finished")
     run_fit(run_dir, steps=60)
     return run_dir
+
+
+@pytest.fixture(autouse=True)
+def short_judge(monkeypatch):
+    """Judging the labels would take most of a run of a few steps, so there it gets as few."""
+    from pu_lightning.recipes.frozen import judges
+
+    def fit_judge(embedder, loader, plan, real=judges._fit_judge):
+        with patch.object(judges, "QUICK_STEPS", plan.max_steps) if plan.max_steps < 100 else nullcontext():
+            return real(embedder, loader, plan)
+
+    monkeypatch.setattr(judges, "_fit_judge", fit_judge)
 
 
 @pytest.fixture(scope="module")

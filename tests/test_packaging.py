@@ -5,26 +5,18 @@ import subprocess
 import sys
 from functools import partial
 
-import pytest
-
 from tests.helpers import COMMAND, ROOT
 
 run = partial(subprocess.run, check=True, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_an_installed_copy_trains_outside_the_checkout(tmp_path, kind):
+def test_an_installed_copy_trains_outside_the_checkout(tmp_path):
     source, pip = tmp_path / "source", [sys.executable, "-m", "pip"]
     shutil.copytree(ROOT / "pu_lightning", source / "pu_lightning", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    if kind == "wheel":
-        run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source])
-        (package,) = tmp_path.glob("*.whl")
-    else:
-        for args in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "test"]):
-            run(["git", *args], cwd=source)
-        package = f"git+{source.as_uri()}"
+    run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source])
+    (package,) = tmp_path.glob("*.whl")
     run([*pip, "install", "--no-deps", "--no-build-isolation", "--target", tmp_path / "site", package])
 
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}

@@ -70,9 +70,9 @@ def test_export_stays_on_the_cpu(tmp_path, finished_run):
 
 
 @pytest.mark.parametrize("recipe", ["one_gpu", "many_nodes"])
-def test_the_shipped_recipes_with_a_small_backbone(tmp_path, gpu, pretrained, recipe):
+def test_the_shipped_recipes_with_a_small_backbone(tmp_path, gpu, pretrained, monkeypatch, recipe):
     config = ["--config", ROOT / f"configs/{recipe}.yaml", *pretrained, "--data.batch_size", "16"]
-    config += ["--model.garbage", "true"]  # The test for garbage would double the time.
+    monkeypatch.setattr("pu_lightning.recipes.frozen.fit.choose_frozen_steps", lambda _: 10)
     assert run_fit(tmp_path / "run", source=write_pets(tmp_path / "pets", 15, 20), model=config)["unlabeled_counts"]
     assert gpu.operations
 
@@ -86,7 +86,8 @@ def test_both_phases_and_a_resume(tmp_path, free_bytes):
         assert run_fit(tmp_path / "run", *options, steps=36)["metrics"] == pytest.approx(on_cpu["metrics"], rel=1e-3)
 
 
-def test_the_start_of_a_long_run_with_its_calibration_and_hand_picked_labels(tmp_path, gpu):
+def test_the_start_of_a_long_run_with_its_calibration_and_hand_picked_labels(tmp_path, gpu, monkeypatch):
+    monkeypatch.setattr("pu_lightning.recipes.frozen.judges.QUICK_STEPS", 100)
     options = ["--data.simulate.picking", "clear", "--trainer.log_every_n_steps", "100"]
     assert run_fit(tmp_path, *options, steps=200)["hand_picking"]
 

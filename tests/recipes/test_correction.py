@@ -93,7 +93,6 @@ def test_an_audited_image_is_scored_without_its_own_answer(tmp_path):
 
 
 def test_known_negatives_teach_and_are_no_part_of_the_pile(tmp_path):
-    """Four labels a class cannot show that there is garbage."""
     rng, labels = np.random.default_rng(0), np.full(len(TRUTH), None)
     for name in np.unique(TRUTH):
         labels[rng.permutation(np.flatnonzero(name == TRUTH))[: 40 if name == "(other)" else 4]] = name

@@ -23,6 +23,11 @@ TWO_RANKS = ["--trainer.accelerator", "cpu", "--trainer.devices", "2"]
 NO_BATCH_NORM = ["--model.backbone", "test_vit", "--model.pretrained", "false", "--data.image_size", "32"]
 
 
+@pytest.fixture
+def short_judge():
+    """Not here: runs are compared with those of other processes."""
+
+
 def run_in_processes(args):
     return subprocess.run([*COMMAND, *args], capture_output=True, text=True, timeout=200)
 
@@ -73,7 +78,9 @@ def test_batch_norm_on_small_shares_learns_what_one_process_does(tmp_path):
 
 
 def test_a_model_from_two_ranks_repeats_its_predictions_on_one(tmp_path):
-    done = run_in_processes(fit_args(tmp_path, *TWO_RANKS, *TWO_PHASES, steps=40))
+    """It also fails if Lightning renames the private hook by which its ranks vote on SIGTERM, which `fit` replaces."""
+    no_vote = with_callback("ForbidBroadcasts", steps=[2, 3, 4])
+    done = run_in_processes(fit_args(tmp_path, *TWO_RANKS, *TWO_PHASES, *no_vote, steps=40))
     assert done.returncode == 0, done.stderr
     assert cli.main(["predict", str(tmp_path), "digits", "--output", str(tmp_path / "again.csv")]) == 0
     assert_same_predictions(tmp_path / "again.csv", tmp_path / "predictions.csv")
@@ -107,9 +114,3 @@ def test_trouble_on_one_rank_stops_all_and_one_process_can_resume(tmp_path, faul
     for name in ("run", "whole"):
         run_fit(tmp_path / name, *options, model=NO_BATCH_NORM)
     assert_same_predictions(tmp_path / "run/predictions.csv", tmp_path / "whole/predictions.csv")
-
-
-def test_no_rank_waits_for_lightnings_vote_on_sigterm(tmp_path):
-    """The one private hook that `fit` replaces. If Lightning renames it, the vote is back and this fails."""
-    done = run_in_processes(fit_args(tmp_path, *TWO_RANKS, *with_callback("ForbidBroadcasts", steps=[2, 3, 4])))
-    assert done.returncode == 0, done.stderr

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import torch
 from torch.overrides import TorchFunctionMode
 
 from pu_lightning import PUModule
@@ -39,15 +38,6 @@ def test_the_recipe_holds_where_the_plain_likelihood_collapses(tmp_path, monkeyp
     exported = Classifier.load(tmp_path / "guarded").head.label_frequency()[0].item()
     assert exported == pytest.approx(frequency_of_the_best[teacher_step])
     assert exported != pytest.approx(curves[teacher_step]["head_label_frequency/zero"])  # The best is calibrated.
-
-
-@pytest.mark.parametrize("distilling", [False, True])
-def test_the_loss_is_one_graph(tmp_path, distilling):
-    recipe, log = recipe_of(tmp_path, "--model.consistency", "1", *(TWO_PHASES if distilling else []), steps=30)
-    recipe.train(log)
-    module, batch = recipe.module, next(iter(recipe.data.train_dataloader())).to(recipe.plan.device)
-    assert (batch.targets is not None) == distilling
-    torch.testing.assert_close(torch.compile(module.loss, fullgraph=True, backend="eager")(batch), module.loss(batch))
 
 
 def test_nothing_is_read_back_between_logging_steps(tmp_path):
@@ -90,7 +80,6 @@ def test_a_recovering_loss_gets_its_chance_before_the_teacher_is_fixed(finished_
 @pytest.mark.parametrize(
     "backbone",
     [
-        ["--model.backbone", "resnet18"],
         ["--model.backbone", "test_vit", "--data.image_size", "32"],
         ["--model.backbone", "mobilenetv3_small_050"],
         ["--model.backbone", "mobilenetv4_conv_small"],

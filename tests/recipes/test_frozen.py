@@ -40,9 +40,10 @@ def test_a_linear_probe_on_pixels_is_one_layer_that_equals_its_members(tmp_path)
 def test_the_verdict_on_garbage_is_cached_for_the_same_start_only(tmp_path, monkeypatch):
     verdicts = [True, False]
     monkeypatch.setattr("pu_lightning.recipes.finetune.start.looks_closed", lambda *_: verdicts.pop(0))
+    monkeypatch.setattr("pu_lightning.recipes.finetune.start.QUICK_STEPS", 1)
     for attempt, (seed, expected) in enumerate([(0, True), (1, False), (0, True), (1, False)]):
         options = ["--seed_everything", seed, "--data.cache_dir", tmp_path / "cache"]
-        assert ("no clear sign" in str(run_fit(tmp_path / str(attempt), *options, steps=200)["warnings"])) == expected
+        assert ("no clear sign" in str(run_fit(tmp_path / str(attempt), *options)["warnings"])) == expected
 
 
 @pytest.mark.parametrize("head", sorted(ROOT.glob("configs/heads/*.yaml")), ids=lambda path: path.stem)

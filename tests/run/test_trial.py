@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -82,3 +83,5 @@ def test_fine_tuning_is_advised_where_there_are_labels_and_room_to_gain(tmp_path
     classifier = recipe_of(tmp_path, model=FROZEN)[0].classifier
     assert ("min here" in advise_on_fine_tuning(settings, plan, facts, summary, classifier)) == is_advised
     assert not advise_on_fine_tuning(settings, replace(plan, on_gpu=True), facts, summary, classifier)
+    with patch.object(Hardware, "detect", lambda _: Hardware(processes=512)):  # More than a batch has images.
+        assert bool(advise_on_fine_tuning(settings, plan, facts, summary, classifier)) == is_advised

@@ -10,6 +10,7 @@ from pu_lightning import cli
 from pu_lightning.data.images import ArrayImages
 from pu_lightning.data.simulation import Simulation
 from pu_lightning.data.splits import Split
+from pu_lightning.run import resolution
 from tests.helpers import FROZEN, weights, write_images
 
 SIMULATE = ["--data.simulate", json.dumps({"classes": {"cat": ["cat"], "dog": ["dog"]}, "label_frequency": 0.5})]
@@ -21,6 +22,9 @@ def test_other_truths_change_the_scores_and_nothing_else(tmp_path, monkeypatch, 
         f"{split}/{name}/{i}.png" for split in ("train", "test") for name in ("cat", "dog", "leaf") for i in range(12)
     ]
     source, apply = write_images(tmp_path / "pets", *paths, size=(8, 8)), Simulation.apply
+
+    usual_steps = resolution._usual_steps
+    monkeypatch.setattr(resolution, "_usual_steps", lambda *args: usual_steps(*args) // 4)
 
     def with_lies(simulation, splits, *rest):
         """The test images become large and grey, which would also move any `auto` that looked at them."""
