@@ -41,6 +41,7 @@ class Photos:
 def photo_scenarios(root: Path) -> dict[str, Photos]:
     """`root` has a folder for each set, with train.parquet and test.parquet."""
     scenarios = {f"{name} open": Photos(root / name, 0.6, 50, 0.25) for name in SETS}
+    scenarios |= {f"{name} scarce": Photos(root / name, 0.6, labels_each=4) for name in SETS}
     scenarios["caltech101 tenth"] = Photos(root / "caltech101", 0.75, largest_share=0.1)
     scenarios |= {f"{name} {each} each": Photos(root / name, labels_each=each) for each in (4, 25) for name in SETS}
     return scenarios | {

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pu_lightning.data.augmentation import Strength
+from pu_lightning.data.sampling import LABELED_SHARE
 from pu_lightning.errors import require
 from pu_lightning.heads import OTHER, head_from_dict
 from pu_lightning.model.backbones import EMBEDDINGS, PIXELS, SMALL_CONVNET, backbone_config, family_by_name
@@ -29,6 +31,7 @@ from pu_lightning.run.facts import Facts, Hardware, Trial
 from pu_lightning.run.settings import Settings, TrainerSettings
 
 ENOUGH_LABELS_TO_TUNE = 1000
+_FEW_LOOKS_AT_A_LABEL = 8
 _NOT_PASSED_ON = ("num_nodes", "sync_batchnorm")  # A run sees to these itself.
 _NEARLY, _FAINT = 0.75, 0.1  # A share of a gain in the trial, and a gain that may be luck.
 
@@ -68,6 +71,7 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
     # Small images are bound by kernel launches, and a short run cannot earn the time back.
     compiling_pays = on_gpu and not frozen and preprocessing.image_size >= 128 and max_steps * batch_size >= 1e6
     family = family_by_name(backbone, arguments) if pretrained and not frozen and model.lr == "auto" else None
+    augmentation = "none" if frozen else _usual_augmentation(facts, pretrained, max_steps * batch_size)
     share = batch_size / hardware.processes / trainer.accumulate_grad_batches
     require(
         frozen or share >= 1,
@@ -96,7 +100,7 @@ def resolve(settings: Settings, facts: Facts, hardware: Hardware) -> Plan:
         processes=hardware.processes,
         workers=_unless_auto(data.workers, hardware.workers),
         enable_progress_bar=trainer.enable_progress_bar,
-        augmentation=_unless_auto(model.augmentation, "none" if frozen else "strong"),
+        augmentation=_unless_auto(model.augmentation, augmentation),
         flip=model.flip,
         lr=_unless_auto(model.lr, choose_lr(family, batch_size)),
         weight_decay=model.weight_decay,
@@ -189,6 +193,13 @@ def _usual_consistency(facts: Facts, models_labeling: bool, frozen: Frozen) -> C
     if facts.teacher or not models_labeling:
         return 0.0
     return 1.0 if frozen else "if_closed"
+
+
+def _usual_augmentation(facts: Facts, pretrained: bool, images_drawn: int) -> Strength:
+    """`strong` delays learning the labels by heart. A run that sees each only a few times just learns less with it."""
+    labels_drawn = images_drawn * max(LABELED_SHARE, facts.num_labeled / facts.num_images)
+    is_brief = labels_drawn <= _FEW_LOOKS_AT_A_LABEL * facts.num_labeled
+    return "weak" if pretrained and is_brief and not facts.teacher else "strong"
 
 
 def _usual_steps(facts: Facts, batch_size: int, pretrained: bool, frozen: Frozen, on_gpu: bool) -> int:

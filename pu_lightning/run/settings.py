@@ -104,7 +104,8 @@ class ModelSettings:
         lr: The backbone's peak learning rate. `auto` suits its kind and the batch.
         weight_decay: For the backbone's weight matrices.
         optimizer: A torch optimizer in place of AdamW, such as SGD.
-        augmentation: `weak` shifts the images. `strong`, which is `auto`, also warps, recolours and cuts holes in them.
+        augmentation: `weak` shifts the images. `strong` also warps, recolours and cuts holes in them. `auto` is
+            `weak` if a pretrained backbone sees each label at most eight times.
         flip: Mirror half of the images. Good for photos, wrong for text.
         consistency: The weight of the pile's pseudo-labels, which in fine-tuning is FixMatch's loss.
             `if_closed` is 1 where there is no garbage, and else 0.

@@ -45,6 +45,15 @@ def test_the_input_size_suits_the_machine():
     assert [plan_for(*tuned, hardware=hardware).image_size for hardware in (CPU, GPUS)] == [100, 224]
 
 
+def test_augmentation_is_weak_only_for_a_few_looks_through_pretrained_weights():
+    def strength(*args, labeled=3000):
+        return plan_for("--model.frozen=false", *args, labeled=labeled).augmentation
+
+    assert strength() == "weak"
+    assert strength(labeled=300) == strength("--trainer.max_epochs=10") == "strong"
+    assert strength("--model.pretrained=false", "--trainer.max_epochs=3") == "strong"
+
+
 def test_an_option_of_fine_tuning_asks_for_it_where_there_are_labels_enough():
     plan = plan_for("--model.flip=true", size=28, labeled=1200)
     assert (plan.backbone, plan.frozen) == ("small_convnet", False)
