@@ -80,6 +80,17 @@ class Rounds(Problem):
         pile, rows = self.first.table[self.first.in_pile], self.first.rows[self.first.in_pile]
         return draw_audit(rows, self.keys, pile["best_guess"], pile["best_guess_p"], size, len(rows), name)
 
+    def without_audit(self) -> dict[str, list[Question]]:
+        """Ways to choose which images get an answer."""
+        pile = np.random.default_rng(self.settings.seed).permutation(self.first.rows[self.first.in_pile])
+        is_garbage = self.truth[pile] == len(self.train.classes)
+        return {
+            "50 next": self.useful(50),
+            "100 random": self.asking(pile[:100]),
+            "50 of known classes": self.asking(pile[~is_garbage][:50]),
+            "50 of garbage": self.asking(pile[is_garbage][:50]),
+        }
+
     def useful(self, count: int) -> list[Question]:
         first, (classifier, loader) = self.first, (self.trained.classifier, self.trained.loader)
         places = choose_next(
@@ -128,8 +139,7 @@ def one_draw(args: list[str], cases: float, with_next: bool, rare: bool) -> list
         if rounds.settings.data.simulate.picking == "random":
             figures["covered, if vouched for"] = score_counts(rounds.vouched)["covered"]
         if with_next:
-            pile = np.random.default_rng(rounds.settings.seed).permutation(rounds.first.rows[rounds.first.in_pile])
-            for title, questions in [("50 next", rounds.useful(50)), ("100 random", rounds.asking(pile[:100]))]:
+            for title, questions in rounds.without_audit().items():
                 figures[f"accuracy, {title}"] = rounds.accuracy(rounds.answered(questions)[0])
         found = [figures]
         for index in range(math.ceil(cases / classes)):
@@ -150,13 +160,14 @@ def main() -> None:
     parser.add_argument("--pickings", nargs="+", default=PICKINGS)
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(10)))
     parser.add_argument("--cases", type=int, default=500, help="classes × audits, for each set and way of picking")
+    parser.add_argument("--known_share", type=float, default=0.6, help="of the classes. The rest are garbage")
     parser.add_argument("--labels_each", type=int, default=50)
-    parser.add_argument("--next", action="store_true", help="also compare 50 useful labels with 100 random ones")
+    parser.add_argument("--next", action="store_true", help="also compare ways to choose answers outside an audit")
     parser.add_argument("--rare", action="store_true", help="thin the first class out to 1%% of the pile")
     options, extra = parser.parse_known_args()
 
     def job(name: str, picking: str, seed: int) -> Any:
-        args = Photos(options.photos / name, 0.6, options.labels_each, 0.25).arguments(Path(), seed)
+        args = Photos(options.photos / name, options.known_share, options.labels_each, 0.25).arguments(Path(), seed)
         args += [f"--data.simulate.picking={picking}", "--data.workers=0", *extra]
         return joblib.delayed(one_draw)(args, options.cases / len(options.seeds), options.next, options.rare)
 

@@ -14,7 +14,7 @@ from pu_lightning.data.cache import Cache
 from pu_lightning.recipes.correction.picking import Border
 from pu_lightning.recipes.frozen.pseudo_labels import Mixture
 from pu_lightning.run.config import Config
-from tests.helpers import COMMAND, QUICKSTART, fill_in, fit_args, probabilities, read_csv, run_fit
+from tests.helpers import COMMAND, QUICKSTART, fill_in, fit_args, probabilities, read_csv, run_fit, write_csv
 
 PIXELS, DIGITS = load_digits(return_X_y=True)
 TRUTH = np.array([*map(str, range(6)), *["(other)"] * 4])[DIGITS]
@@ -90,6 +90,16 @@ def test_an_audited_image_is_scored_without_its_own_answer(tmp_path):
     assert first.summary["hand_picking"]["classes_regrown"]
     table = fill_in(audit(first, tmp_path / "a.csv", 300), lambda _: rng.choice(names))
     assert fit(tmp_path / "second", "clear", table).summary["audit"]["accuracy"]["low"] < 1 / len(names)
+
+
+@pytest.mark.parametrize("picking", ["random", "clear"])
+def test_answers_of_only_one_kind_do_no_harm(tmp_path, picking):
+    first = fit(tmp_path / "first", picking, random_labels=False)
+    pile = [int(line["id"]) for line in read_csv(first.path / "predictions.csv") if not line["given_label"]]
+    for kind, is_other in [("known", False), ("garbage", True)]:
+        lines = [{"id": row, "label": TRUTH[row]} for row in pile if (TRUTH[row] == "(other)") == is_other][:30]
+        second = fit(tmp_path / kind, picking, write_csv(tmp_path / f"{kind}.csv", lines), random_labels=False)
+        assert accuracy(second) > accuracy(first) - 0.02
 
 
 def test_known_negatives_teach_and_are_no_part_of_the_pile(tmp_path):

@@ -116,8 +116,8 @@ class _Correction:
         if missed_garbage := self.classifier.garbage_is_empty and self._shows_garbage:
             start = F.pad(start[:, :-1] / 2, (0, 1), value=1 / 2)
         teacher = Teacher(self.mixture, start, known, classes[known], self.evidence.looks_picked or missed_garbage)
-        is_fair, folds = self._tensor(self.evidence.in_pile[self.places])[known], self._tensor(self._folds())[known]
-        return torch.stack([teacher.teach(folds != fold, is_fair) for fold in range(max(int(folds.max()) + 1, 1))])
+        folds = self._tensor(self._folds())[known]
+        return torch.stack([teacher.teach(folds != fold, folds >= 0) for fold in range(max(int(folds.max()) + 1, 1))])
 
     def _folds(self) -> np.ndarray:
         """-1 outside the audit. Dealt by place alone, as dealing by answer would tell a fold what it lacks."""

@@ -19,6 +19,8 @@ _DETAIL = 0.3  # The weight of a point's own position in the first kernel, besid
 _REFOCUSINGS = 2
 # The say that the classifier, the regression and the mixture start with, if the first is doubtful and if not.
 _SHARES_IF_DOUBTFUL, _SHARES = [0.03, 0.6, 0.37], [0.5, 0.3, 0.2]
+_FEW_EXAMPLES = 10  # Of garbage. With as many, the regression is left halfway to its own idea of how much there is.
+_GARBAGE_IF_DOUBTFUL = 0.85  # Of what the classifier finds. Hand-picked labels make it find too much.
 
 
 def projected(features: Tensor) -> Tensor:
@@ -37,21 +39,22 @@ class Teacher:
         """`start` is p(y | x, s) for each point. The `classes` of those at `places` are known."""
         self.mixture, self.start, self.places, self.classes = mixture, start, places, classes
         self.shares = _SHARES_IF_DOUBTFUL if is_doubtful else _SHARES
+        self.garbage_share = start[:, -1].mean() * (_GARBAGE_IF_DOUBTFUL if is_doubtful else 1)
         self.by_neighbourhood = _kernel(neighbourhoods(mixture.graph), places)
         self.first_kernel = self.by_neighbourhood + _DETAIL * _kernel(mixture.graph.points, places)
 
-    def teach(self, is_used: Tensor, is_fair: Tensor) -> Tensor:
+    def teach(self, is_used: Tensor, is_audited: Tensor) -> Tensor:
         """New probabilities for each point, from the known classes that `is_used` marks.
 
-        Those that are also fair weigh the opinions: no one had seen them when they were chosen, nor had the classifier.
+        Only the audited ones weigh the opinions. Others may all be of one kind, and would resize the classes.
         """
-        places, classes, is_fair = self.places[is_used], self.classes[is_used], is_fair[is_used]
+        places, classes, is_audited = self.places[is_used], self.classes[is_used], is_audited[is_used]
         given = F.one_hot(classes, self.start.shape[1]).float()
-        judges = places[is_fair], classes[is_fair]
-        first, second = _log(self.start), _regression(self.first_kernel[:, is_used], places, given)
+        judges = places[is_audited], classes[is_audited]
+        first, second = _log(self.start), self._regression(self.first_kernel[:, is_used], places, given)
 
         def clusters(logits: Tensor) -> Tensor:
-            logits[places[~is_fair]] = _log(given[~is_fair])
+            logits[places[~is_audited]] = _log(given[~is_audited])
             return self.mixture.settle(logits, torch.zeros_like(logits[:, 1:]), _HOLD)
 
         # Features vary in many ways that have no bearing on these classes. Rough clusters show which ways do.
@@ -59,10 +62,17 @@ class Teacher:
             shares = clusters(torch.lerp(first, second, self.shares[1] / sum(self.shares[:2])))
             points = self.mixture.discriminants(shares)
             refocused = _kernel(points, places) + _kernel(points[:, -shares.shape[1] :], places)
-            second = _regression((self.by_neighbourhood[:, is_used] + refocused) / 2, places, given)
+            second = self._regression((self.by_neighbourhood[:, is_used] + refocused) / 2, places, given)
         third = _log(self.mixture.by_class(clusters(_blended([first, second], self.shares[:2], *judges))))
         logits = _blended([first, second, third], self.shares, *judges)
         return logits.softmax(dim=1).index_put((places,), given)
+
+    def _regression(self, kernel: Tensor, places: Tensor, given: Tensor) -> Tensor:
+        """Without examples of garbage it would find none, so it is then shifted to find as much as the classifier."""
+        logits = _kernel_ridge(kernel, places, given)
+        shift = (logits[:, :-1].amax(dim=1) - logits[:, -1]).quantile(self.garbage_share)
+        logits[:, -1] += shift * _FEW_EXAMPLES / (_FEW_EXAMPLES + given[:, -1].sum())
+        return logits
 
 
 def _kernel(points: Tensor, places: Tensor) -> Tensor:
@@ -70,8 +80,8 @@ def _kernel(points: Tensor, places: Tensor) -> Tensor:
     return (directions @ directions[places].T).sub_(1).exp_()
 
 
-def _regression(kernel: Tensor, places: Tensor, given: Tensor) -> Tensor:
-    """Logits by kernel ridge, in which each of its own points gets what the others would have given it."""
+def _kernel_ridge(kernel: Tensor, places: Tensor, given: Tensor) -> Tensor:
+    """Logits in which each of its own points gets what the others would have given it."""
     inverse = torch.linalg.inv(kernel[places] + _NOISE * torch.eye(len(places), device=kernel.device))
     weights = inverse @ given
     scores = kernel @ weights
