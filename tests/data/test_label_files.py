@@ -3,6 +3,7 @@ import io
 import random
 import re
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -180,6 +181,16 @@ def test_any_table_in_any_format_gives_its_labels(tmp_path, seed, suffix):
     write_table(write_images(tmp_path, *files) / f"labels{suffix}", rows)
     expected = {file: None if labels.get(file) is None else str(labels[file]) for file in files}
     assert labels_by_id(tmp_path) == {"train": expected}
+
+
+def test_a_merged_cell_labels_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Pets"], ["image", "label"], [], ["a.png", "cat"], ["b.png"], ["c.png"], ["d.png", "dog"]]:
+        book.active.append(row)
+    for cells in ["A1:B1", "A2:A3", "B2:B3", "B4:B5", "F6:G9"]:
+        book.active.merge_cells(cells)
+    book.save(write_images(tmp_path, "a.png", "b.png", "c.png", "d.png") / "labels.xlsx")
+    assert labels_by_id(tmp_path) == {"train": {"a.png": "cat", "b.png": "cat", "c.png": None, "d.png": "dog"}}
 
 
 @pytest.mark.parametrize("name", ["labels.xlsx", "labels.jsonl", "labels.json", "labels.parquet", "annotations.xml"])

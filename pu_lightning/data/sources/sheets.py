@@ -5,10 +5,13 @@ import io
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pu_lightning.data.sources.labels import cell_text
 from pu_lightning.errors import UserError, one_line, require
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineWorkbook
 
 NamesAnImage = Callable[[str], bool]
 
@@ -53,7 +56,9 @@ def read_workbook(name: str, content: bytes, names_an_image: NamesAnImage | None
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        grids = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in book.sheet_names}
+        grids = {
+            title: _grid(book, title, shows_merges=not name.lower().endswith(".ods")) for title in book.sheet_names
+        }
     except CalamineError as error:
         raise UserError(f"Cannot read {name} ({one_line(error)}). Save it again, or as CSV.") from error
     if names_an_image:  # A sheet of notes may lie beside the labels.
@@ -68,6 +73,16 @@ def read_workbook(name: str, content: bytes, names_an_image: NamesAnImage | None
         for title, grid in grids.items()
         if grid
     ]
+
+
+def _grid(book: "CalamineWorkbook", title: str, shows_merges: bool) -> list[list[Any]]:
+    """A cell that is merged over several rows speaks for each of them."""
+    sheet = book.get_sheet_by_name(title, load_merged_cells=shows_merges)
+    grid = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if shows_merges else []:
+        for row in grid[top + 1 : bottom + 1]:
+            row[column : column + 1] = grid[top][column : column + 1]  # An empty one may lie past the last column.
+    return grid
 
 
 def read_parquet(name: str, content: bytes) -> Sheet:
@@ -92,7 +107,7 @@ def _below_the_header(name: str, grid: dict[int, list[Any]], unit: str, names_an
     start = _first_with_an_image((row for _, row in rows), names_an_image)
     above = [row for _, row in rows[:start]]
     require(
-        above and all(sum(map(bool, row)) < 2 for row in above[:-1]),
+        above and all(sum(map(bool, row)) < 2 or row == above[-1] for row in above),
         f"{name} has no single header above its first image file. Start it with a line such as: image,label",
     )
     header = above[-1]
