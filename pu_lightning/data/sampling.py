@@ -12,7 +12,7 @@ from pu_lightning.heads import UNLABELED, Head
 
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 10_000  # Of labeled rows, and again of unlabeled rows: checks must stay cheap.
-LABELED_SHARE = 1 / 3  # The least share of a batch that is labeled.
+_LEAST_LABELED_SHARE = 1 / 3
 
 
 class Sample(NamedTuple):
@@ -69,6 +69,10 @@ def _divide(rows: np.ndarray, labels: np.ndarray, taken: np.ndarray, rng: np.ran
     )
 
 
+def labeled_share_of_a_batch(num_labeled: int, num_rows: int) -> float:
+    return max(_LEAST_LABELED_SHARE, num_labeled / num_rows)
+
+
 class Stream:
     """Goes through rows for ever, `per_step` at a time, in a new order each pass."""
 
@@ -103,7 +107,7 @@ class Sampler:
         """
         is_labeled = labels[sample.rows] != UNLABELED
         labeled, unlabeled = sample.rows[is_labeled], sample.rows[~is_labeled]
-        share = max(LABELED_SHARE, is_labeled.mean())
+        share = labeled_share_of_a_batch(len(labeled), len(sample.rows))
         num_labeled = min(round(share * batch_size), batch_size - bool(len(unlabeled)))
         streams = [Stream(labeled, num_labeled, [seed, *b"labeled"])]
         weights = sample.weights * len(labeled) / num_labeled

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pu_lightning.data.augmentation import Strength
-from pu_lightning.data.sampling import LABELED_SHARE
+from pu_lightning.data.sampling import labeled_share_of_a_batch
 from pu_lightning.errors import require
 from pu_lightning.heads import OTHER, head_from_dict
 from pu_lightning.model.backbones import EMBEDDINGS, PIXELS, SMALL_CONVNET, backbone_config, family_by_name
@@ -197,7 +197,7 @@ def _usual_consistency(facts: Facts, models_labeling: bool, frozen: Frozen) -> C
 
 def _usual_augmentation(facts: Facts, pretrained: bool, images_drawn: int) -> Strength:
     """`strong` delays learning the labels by heart. A run that sees each only a few times just learns less with it."""
-    labels_drawn = images_drawn * max(LABELED_SHARE, facts.num_labeled / facts.num_images)
+    labels_drawn = images_drawn * labeled_share_of_a_batch(facts.num_labeled, facts.num_images)
     is_brief = labels_drawn <= _FEW_LOOKS_AT_A_LABEL * facts.num_labeled
     return "weak" if pretrained and is_brief and not facts.teacher else "strong"
 
