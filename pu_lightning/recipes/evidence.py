@@ -48,8 +48,8 @@ class Picking:
 
     noticed: bool
     classes_regrown: bool
-    neighbours_called_other: float
-    neighbours_in_other_classes: float
+    neighbours_called_other: float | None = None  # Both need a class of garbage.
+    neighbours_in_other_classes: float | None = None
 
 
 class Evidence:

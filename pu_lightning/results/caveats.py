@@ -59,13 +59,18 @@ def caveats(
 
 
 def _about_picking(signs: dict[str, Any]) -> str:
+    if signs["neighbours_called_other"] is None:
+        return (
+            "The labeled images look hand-picked: a class took in many images unlike its labels. "
+            "The classes were redrawn along the pile's clusters, which is rough. An audit corrects this."
+        )
     done = (
         "Each class was grown back to its cluster, which is rough." if signs["classes_regrown"] else "Counts run low."
     )
     return (
         f"The labeled images look hand-picked: of the images most like them, {signs['neighbours_called_other']:.0%} "
         f"passed for {OTHER}, and {signs['neighbours_in_other_classes']:.0%} for another class. {done} "
-        "An audit corrects this."
+        "An audit corrects this. If every image is of one of your classes, pass --model.garbage false."
     )
 
 

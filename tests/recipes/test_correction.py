@@ -75,6 +75,24 @@ def test_hand_picking_is_noticed_and_an_audit_cures_it(tmp_path, capsys):
     assert refuted.summary["intervals_rest_on"] == "audit"
 
 
+def test_without_garbage_no_class_swallows_what_was_not_picked(tmp_path):
+    def closed(name, classes, picking, label_frequency, random_labels=False):
+        simulate = {"classes": classes, "label_frequency": label_frequency, "picking": picking}
+        data, model = {"simulate": simulate, "random_labels": random_labels}, {"garbage": False}
+        run = pu_lightning.fit(PIXELS.astype(np.float32), tmp_path / name, labels=DIGITS, data=data, model=model)
+        return run.summary
+
+    each = {str(digit): [digit] for digit in range(10)}
+    trusting, picked = closed("trusting", each, "clear", 0.15, True), closed("picked", each, "clear", 0.15)
+    assert any("look hand-picked" in warning for warning in picked["warnings"])
+    assert picked["metrics"]["count_error"] < trusting["metrics"]["count_error"] / 3
+    assert covered(picked) >= 0.9
+
+    classes = {"0": [0], "1": [1], "large": list(range(2, 10))}
+    truly_large = closed("large", classes, "random", {"0": 0.2, "1": 0.2, "large": 0.03})
+    assert not truly_large["hand_picking"]["noticed"]
+
+
 def test_random_labels_are_left_alone_and_only_vouching_narrows_their_intervals(tmp_path):
     vouched, unsaid = fit(tmp_path / "vouched", "random"), fit(tmp_path / "unsaid", "random", random_labels=False)
     assert not unsaid.summary["hand_picking"]["noticed"]

@@ -12,10 +12,11 @@ from pu_lightning import ranks
 from pu_lightning.data.loader import Loaded
 from pu_lightning.data.sampling import subsample
 from pu_lightning.heads import UNLABELED
+from pu_lightning.recipes.correction.closed_pile import redraw_if_picked
 from pu_lightning.recipes.correction.last_layer import Layers, Refit, refit_head
 from pu_lightning.recipes.correction.picking import Border
 from pu_lightning.recipes.correction.teacher import Teacher, projected
-from pu_lightning.recipes.evidence import Evidence
+from pu_lightning.recipes.evidence import Evidence, Picking
 from pu_lightning.recipes.frozen.ensemble import FOLDS
 from pu_lightning.recipes.frozen.judges import embed_rows
 from pu_lightning.recipes.frozen.pseudo_labels import MAX_CLASSES, Mixture
@@ -35,8 +36,9 @@ class _Corrected(NamedTuple):
 def correct(trained: Trained, plan: Plan) -> None:
     """Changes the classifier and the evidence in place, if there is cause. Every rank must call this."""
     classifier, loader, evidence = trained.classifier, trained.loader, trained.evidence
-    calls_some_garbage = classifier.head.models_labeling and classifier.head.garbage and not classifier.garbage_is_empty
-    may_be_picked = calls_some_garbage and not plan.random_labels and evidence.in_pile.sum() >= _FEWEST_IN_PILE
+    # Picked labels would have passed for a sign of garbage.
+    may_be_misled = classifier.head.models_labeling and not classifier.garbage_is_empty
+    may_be_picked = may_be_misled and not plan.random_labels and evidence.in_pile.sum() >= _FEWEST_IN_PILE
     has_clusters = classifier.head.num_labels <= MAX_CLASSES
     if not (evidence.has_answers or (may_be_picked and has_clusters)):
         return
@@ -80,20 +82,27 @@ class _Correction:
     def find(self, may_be_picked: bool) -> _Corrected | None:
         logits, evidence = self.classifier.infer(self.features), self.evidence
         start = F.pad(self.head.beliefs(logits, self.labels), (0, int(not self.head.garbage)))
-        classes, is_regrown = self._known_classes(), False
-        if may_be_picked and (classes[self.labels != UNLABELED] != UNLABELED).any():
-            border = Border(
-                self.mixture, logits.argmax(dim=1), classes.masked_fill(self.labels == UNLABELED, UNLABELED)
-            )
-            evidence.picking = border.examine()
-            if is_regrown := evidence.picking.classes_regrown:
-                start = border.regrow()
+        classes, regrown = self._known_classes(), None
+        trusted_labels = classes.masked_fill(self.labels == UNLABELED, UNLABELED)
+        if may_be_picked and (trusted_labels != UNLABELED).any():
+            evidence.picking, regrown = self._look_for_picking(logits.argmax(dim=1), trusted_labels)
         if evidence.has_answers:
-            return self._refit(self._taught(start, classes))
-        if is_regrown:
-            start[classes != UNLABELED] = F.one_hot(classes[classes != UNLABELED], start.shape[1]).float()
-            return self._refit(start[None])
-        return None
+            return self._refit(self._taught(start if regrown is None else regrown, classes))
+        if regrown is None:
+            return None
+        regrown[classes != UNLABELED] = F.one_hot(classes[classes != UNLABELED], start.shape[1]).float()
+        return self._refit(regrown[None])
+
+    def _look_for_picking(self, guesses: Tensor, labels: Tensor) -> tuple[Picking, Tensor | None]:
+        """The signs, and new probabilities if those call for them."""
+        if self.head.garbage:
+            border = Border(self.mixture, guesses, labels)
+            signs = border.examine()
+            return signs, border.regrow() if signs.classes_regrown else None
+        redrawn = redraw_if_picked(self.mixture, guesses, labels)
+        if redrawn is None:
+            return Picking(noticed=False, classes_regrown=False), None
+        return Picking(noticed=True, classes_regrown=True), F.pad(redrawn, (0, 1))
 
     def unchanged(self) -> _Corrected:
         """An audit still corrects the counts."""
