@@ -36,7 +36,7 @@ class _Corrected(NamedTuple):
 def correct(trained: Trained, plan: Plan) -> None:
     """Changes the classifier and the evidence in place, if there is cause. Every rank must call this."""
     classifier, loader, evidence = trained.classifier, trained.loader, trained.evidence
-    # Picked labels would have passed for a sign of garbage.
+    # A verdict of no garbage rules out picking, which would have passed for some.
     may_be_misled = classifier.head.models_labeling and not classifier.garbage_is_empty
     may_be_picked = may_be_misled and not plan.random_labels and evidence.in_pile.sum() >= _FEWEST_IN_PILE
     has_clusters = classifier.head.num_labels <= MAX_CLASSES
